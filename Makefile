@@ -1,0 +1,45 @@
+# Every target sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+# The release that the tests and the figures in the docs are made with.
+TORCH ?= torch==2.13.0
+BIN := $(VENV)/bin
+
+.PHONY: test lint docs demo bench clean
+
+test: lint docs
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build -q -W --keep-going -b html docs docs/_build/html
+	$(BIN)/sphinx-build -q -W --keep-going -b doctest -d docs/_build/html/.doctrees \
+		docs docs/_build/doctest
+
+demo: $(VENV)/.package
+	$(BIN)/tdcfm solve gmm --out runs/demo --overwrite
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
+
+clean:
+	rm -rf build dist docs/_build docs/gallery
+
+$(VENV)/.package: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q "$(TORCH)" -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.package
+	$(BIN)/python -m pip install -q -e ".[dev,docs]"
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.package
+	$(BIN)/python -m pip install -q -e ".[bench]"
+	$(BIN)/python -m pip install -q --no-deps torchcfm==1.0.7
+	touch $@
