@@ -1,0 +1,125 @@
+"""Maps: shapes that block everything but a bounded free area."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tdcfm.checks import as_number, as_point, as_positive, settle
+from tdcfm.geometry.polygon import Outlined, Polygon
+
+
+class Map(Outlined):
+    """What is blocked on a map. Everything outside the map is blocked too."""
+
+
+@dataclass(frozen=True, eq=False)
+class FloorPlan(Map):
+    """Everything but the `walkable` polygons, which must not overlap.
+
+    >>> room = FloorPlan([Polygon([(0, 0), (4, 0), (4, 3), (0, 3)])])
+    >>> room.distance(torch.tensor([[1.0, 1.5], [6.0, 1.5]]))
+    tensor([ 1., -2.])
+    """
+
+    walkable: Sequence[Polygon]
+
+    def __post_init__(self) -> None:
+        settle(self, walkable=tuple(self.walkable))
+        if not self.walkable or not all(isinstance(part, Polygon) for part in self.walkable):
+            raise ValueError("walkable must be a list of at least one Polygon")
+        if not self._area.is_valid:
+            raise ValueError("the walkable polygons overlap or share an edge: merge them first")
+
+    @cached_property
+    def edges(self) -> Tensor:
+        edges = torch.cat([part.edges for part in self.walkable])
+        return torch.cat([edges[:, :2] + edges[:, 2:], -edges[:, 2:]], -1)
+
+    def _encloses(self, points: Tensor) -> Tensor:
+        import shapely
+
+        shapely.prepare(self._area)
+        return ~torch.from_numpy(shapely.contains_xy(self._area, points.numpy()))
+
+    @cached_property
+    def _area(self) -> Any:
+        import shapely
+
+        return shapely.MultiPolygon([part.geometry for part in self.walkable])
+
+
+@dataclass(frozen=True, eq=False)
+class OccupancyMap(Map):
+    """Square cells of side `resolution`, of which `blocked[i, j]` is the i-th along x.
+
+    Cell (0, 0) has its lowest corner at `origin`, about which the map is turned anticlockwise
+    by `yaw` radians.
+
+    >>> corridor = OccupancyMap([[False], [False], [True]], resolution=2.0)
+    >>> corridor.distance(torch.tensor([[3.5, 1.0], [4.5, 1.0]]))
+    tensor([ 0.5000, -0.5000])
+    """
+
+    blocked: Any
+    resolution: float = 1.0
+    origin: Sequence[float] = (0.0, 0.0)
+    yaw: float = 0.0
+
+    def __post_init__(self) -> None:
+        blocked = torch.as_tensor(np.asarray(self.blocked).astype(bool, order="C"), device="cpu")
+        settle(
+            self,
+            blocked=blocked,
+            resolution=as_positive(self.resolution, "a map's resolution"),
+            origin=tuple(as_point(self.origin, "a map's origin").tolist()),
+            yaw=as_number(self.yaw, "a map's yaw"),
+        )
+        if blocked.ndim != 2:
+            raise ValueError(f"blocked must be a 2-D array, not of shape {tuple(blocked.shape)}")
+        if blocked.all():
+            raise ValueError("every cell of the map is blocked: check its colours and thresholds")
+        if len(self.origin) != 2:
+            raise ValueError(f"a map's origin must be (x, y), not {self.origin}")
+
+    @cached_property
+    def edges(self) -> Tensor:
+        cells = self._rimmed.to(torch.int8)
+        along_y = _straight_runs(cells[:-1] - cells[1:])
+        along_x = _straight_runs((cells[:, 1:] - cells[:, :-1]).T)[:, [1, 0, 3, 2]]
+        edges = torch.cat([along_y, along_x]).double()
+        starts = edges[:, :2] @ self._axes + edges.new_tensor(self.origin)
+        return torch.cat([starts, edges[:, 2:] @ self._axes], -1)
+
+    def _encloses(self, points: Tensor) -> Tensor:
+        place = (points - points.new_tensor(self.origin)) @ self._axes.T / self.resolution**2
+        i, j = (
+            (along.nan_to_num(-1.0) + 1).clamp(0, size - 1).long()
+            for along, size in zip(place.unbind(-1), self._rimmed.shape)
+        )
+        return self._rimmed[i, j]
+
+    @cached_property
+    def _rimmed(self) -> Tensor:
+        return torch.nn.functional.pad(self.blocked, (1, 1, 1, 1), value=True)
+
+    @cached_property
+    def _axes(self) -> Tensor:
+        cos, sin = self.resolution * math.cos(self.yaw), self.resolution * math.sin(self.yaw)
+        return torch.tensor([[cos, sin], [-sin, cos]], dtype=torch.float64, device="cpu")
+
+
+def _straight_runs(sense: Tensor) -> Tensor:
+    """Join the cell sides in each row of `sense` (1 or -1: their direction; 0: none) into edges."""
+    edges = []
+    for direction in (1, -1):
+        change = (sense == direction).to(torch.int8).diff(dim=1)
+        (line, first), (_, last) = ((change == mark).nonzero().unbind(-1) for mark in (1, -1))
+        start = first if direction == 1 else last
+        edges.append(torch.stack([line, start, 0 * line, direction * (last - first)], -1))
+    return torch.cat(edges)
