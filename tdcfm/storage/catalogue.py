@@ -1,0 +1,52 @@
+"""The only classes that reading a file can build.
+
+A file holds the names on the left, so they never change. When a class moves or is renamed, change
+the right-hand side. A field added later needs a default, so that older files still open.
+"""
+
+from importlib import import_module
+
+PARTS = {}
+
+# For each torch distribution: the arguments that rebuild it.
+DISTRIBUTIONS = {
+    "Beta": ("concentration1", "concentration0"),
+    "Categorical": ("probs",),
+    "Cauchy": ("loc", "scale"),
+    "Dirichlet": ("concentration",),
+    "Exponential": ("rate",),
+    "Gamma": ("concentration", "rate"),
+    "Gumbel": ("loc", "scale"),
+    "HalfNormal": ("scale",),
+    "Independent": ("base_distribution", "reinterpreted_batch_ndims"),
+    "Laplace": ("loc", "scale"),
+    "LogNormal": ("loc", "scale"),
+    "LowRankMultivariateNormal": ("loc", "cov_factor", "cov_diag"),
+    "MixtureSameFamily": ("mixture_distribution", "component_distribution"),
+    "MultivariateNormal": ("loc", "scale_tril"),
+    "Normal": ("loc", "scale"),
+    "StudentT": ("df", "loc", "scale"),
+    "Uniform": ("low", "high"),
+    "VonMises": ("loc", "concentration"),
+}
+
+_NAMES = {location.rpartition(".")[2]: name for name, location in PARTS.items()}
+
+
+def name_of(kind: type) -> str | None:
+    """The name that files use for exactly this class; None for a user's, subclasses included."""
+    if kind.__module__.startswith("torch.distributions.") and kind.__name__ in DISTRIBUTIONS:
+        return f"torch.{kind.__name__}"
+    name = _NAMES.get(kind.__name__)
+    return name if name and class_named(name) is kind else None
+
+
+def class_named(name: str) -> type:
+    """The class that a file means by `name`."""
+    if name in PARTS:
+        module, _, attribute = PARTS[name].rpartition(".")
+    elif name.startswith("torch.") and name.removeprefix("torch.") in DISTRIBUTIONS:
+        module, attribute = "torch.distributions", name.removeprefix("torch.")
+    else:
+        raise ValueError(f"it holds a {name!r}, which this tdcfm does not know: upgrade tdcfm")
+    return getattr(import_module(module), attribute)
