@@ -1,0 +1,104 @@
+"""Mixtures of Gaussians fitted to points: the cheap, smooth picture of a crowd."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+POINTS_PER_NUMBER = 10  # that a mixture must have for each number it fits
+
+
+@dataclass(frozen=True, eq=False)
+class Blobs:
+    """Gaussians whose covariances are all diagonal in one frame, (x - center) @ axes."""
+
+    center: Tensor  # (d,)
+    axes: Tensor | None  # (d, d); None for the coordinate axes
+    log_weights: Tensor  # (k,)
+    means: Tensor  # (k, d)
+    variances: Tensor  # (k, d)
+
+    @classmethod
+    def fit(cls, points: Tensor, most: int = 8, rounds: int = 8) -> "Blobs":
+        """Split every blob in two, up to `most` of them, for as long as that fits better."""
+        n, dim = points.shape
+        center = points.mean(0)
+        zeros = points.new_zeros(1, dim)
+        best = cls(center, principal_axes(points - center), zeros[:, 0], zeros, zeros + 1)
+        blobs = best = best.refit(points)
+        best_score = best._score(points)
+        while 2 * len(blobs.means) <= min(most, n / (POINTS_PER_NUMBER * dim)):
+            blobs = blobs._split().refit(points, rounds)
+            # A ring gains nothing from its first splits, so a poor score does not end the search.
+            if (score := blobs._score(points)) > best_score:
+                best, best_score = blobs, score
+        return best
+
+    def refit(self, points: Tensor, rounds: int = 1) -> "Blobs":
+        """Follow the points by rounds of expectation-maximisation."""
+        blobs, z = self, self.local(points)
+        spread = z.var(0, correction=0)
+        floor = (1e-4 * spread + 1e-10 * spread.max()).clamp_min(1e-30)
+        for _ in range(rounds):
+            shares = blobs.joint(z).softmax(0) + 1e-8
+            mass = shares.sum(1, keepdim=True)
+            means = shares @ z / mass
+            scatter = (shares @ z.square() / mass - means.square()).clamp_min(0)
+            variances = (mass * scatter + 0.1 * spread) / (mass + 0.1) + floor
+            log_weights = (mass[:, 0] / mass.sum()).log()
+            blobs = replace(blobs, log_weights=log_weights, means=means, variances=variances)
+        return blobs
+
+    def local(self, x: Tensor) -> Tensor:
+        """Points (n, d) in the blobs' frame."""
+        return x - self.center if self.axes is None else (x - self.center) @ self.axes
+
+    def joint(self, z: Tensor) -> Tensor:
+        """log(weight * density) of each blob, (k, n), at local points (n, d)."""
+        return self.log_weights[:, None] + gaussian_log_prob(z, self.means, self.variances)
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        """The mixture's log-density (n,)."""
+        return self.joint(self.local(x.to(self.center))).logsumexp(0).to(x)
+
+    def _split(self) -> "Blobs":
+        widest = self.variances.argmax(1, keepdim=True)
+        reach = 0.8 * self.variances.gather(1, widest).sqrt()
+        step = torch.zeros_like(self.means).scatter(1, widest, reach)
+        return replace(
+            self,
+            log_weights=self.log_weights.repeat(2) - math.log(2),
+            means=torch.cat([self.means + step, self.means - step]),
+            variances=(self.variances - step.square()).repeat(2, 1),
+        )
+
+    def _score(self, points: Tensor) -> float:
+        """The Bayesian information criterion, with larger being better."""
+        return float(self.log_prob(points).sum()) - self.means.numel() * math.log(len(points))
+
+
+def gaussian_log_prob(z: Tensor, means: Tensor, variances: Tensor) -> Tensor:
+    """Log-densities (..., k, n) of diagonal Gaussians (..., k, d) at points (..., n, d)."""
+    level = (2 * math.pi * variances).log().sum(-1, keepdim=True)
+    if z.shape[-1] > 3:
+        # Products are quicker here, and need float64 because their terms nearly cancel.
+        z64, pull = z.double().mT, means.double() / variances
+        squares = (1 / variances.double()) @ z64.square() - 2 * pull @ z64
+        return -0.5 * (squares + (pull * means).sum(-1, keepdim=True) + level).to(z)
+    for axis in range(z.shape[-1]):
+        gap = z[..., None, :, axis].contiguous() - means[..., axis, None]
+        level = torch.addcmul(level, gap, gap / variances[..., axis, None])
+    return -0.5 * level
+
+
+def principal_axes(centred: Tensor) -> Tensor | None:
+    """The rotation that decorrelates points, or None if chance explains their correlations."""
+    n, dim = centred.shape
+    covariance = centred.double().T @ centred.double() / n
+    scale = covariance.diagonal().sqrt().clamp_min(1e-150)
+    correlation = (covariance / scale / scale[:, None]).fill_diagonal_(0)
+    pairs = dim * (dim - 1) / 2
+    if n * correlation.square().sum() / 2 <= 1.2 * pairs + 8 * math.sqrt(2 * pairs):
+        return None
+    return torch.linalg.eigh(covariance).eigenvectors.to(centred)

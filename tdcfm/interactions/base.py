@@ -1,0 +1,92 @@
+"""The running cost that an agent pays, and sums of such costs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tdcfm.checks import checked_output, name_of
+from tdcfm.population import Population
+from tdcfm.terms import Term
+
+
+class Interaction(Term, ABC):
+    """A subclass supplies `cost`. Interactions add and scale: `2 * a + b`."""
+
+    #: False spares the solver the mean-field iteration.
+    uses_population = True
+    #: True promises that autograd gives the cost's whole gradient, which makes training sharper.
+    smooth = False
+
+    @abstractmethod
+    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
+        """F (n,), in nats per unit time, at points (n, d)."""
+
+    @property
+    def name(self) -> str:
+        """How errors refer to this term."""
+        return type(self).__name__
+
+    def _sum(self, terms: list[tuple[float, Any]]) -> "Sum":
+        return Sum(tuple(weight for weight, _ in terms), tuple(term for _, term in terms))
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Interaction):
+    """A weighted sum, which checks what each of its parts returns."""
+
+    weights: tuple[float, ...] = ()
+    parts: tuple[Interaction, ...] = ()
+
+    def terms(self) -> list[tuple[float, Any]]:
+        return list(zip(self.weights, self.parts, strict=True))
+
+    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
+        total = torch.zeros_like(x[:, 0])
+        for weight, part in self.terms():
+            cost = part.cost(t, x, population)
+            total = total + weight * checked_output(cost, (len(x),), x, f"the cost {part.name}")
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class StateCost(Interaction):
+    """F = fn(t, x), which maps a time and points (n, d) to costs (n,). It may jump.
+
+    >>> uphill = StateCost(lambda t, x: 5.0 * (x[:, 1] > 0))
+    """
+
+    fn: Callable[[float, Tensor], Tensor]
+    uses_population = False
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise ValueError(f"StateCost takes a function of (t, x), not {type(self.fn).__name__}")
+
+    @property
+    def name(self) -> str:
+        return f"StateCost({name_of(self.fn)})"
+
+    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
+        return self.fn(t, x)
+
+
+@dataclass(frozen=True, eq=False)
+class ReversedInteraction(Interaction):
+    """`forward` seen on the clock s = horizon - t."""
+
+    forward: Interaction
+    horizon: float
+
+    uses_population = property(lambda self: self.forward.uses_population)  # type: ignore
+    smooth = property(lambda self: self.forward.smooth)  # type: ignore
+
+    @property
+    def name(self) -> str:
+        return self.forward.name
+
+    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
+        return self.forward.cost(self.horizon - t, x, population)

@@ -1,0 +1,92 @@
+"""The last word on every step near a wall.
+
+The exact bridge grazes walls without entering them, which Gaussian steps cannot copy. The guard
+moves the mean of the next step out to where the risk is worth its price.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from tdcfm.geometry.shape import dot
+from tdcfm.interactions.obstacle import Obstacle
+from tdcfm.sde.clock import Clock
+
+KEEP_OUT_MARGIN = 4.2  # step noises: about one touch in 100,000 steps spent against a wall
+SHARPNESS = 3.0  # of the onset of the push, per step noise
+
+
+def margin(obstacle: Obstacle, dt: float) -> float:
+    """How many step noises from a wall the mean of a step should stay."""
+    if obstacle.weight is None:
+        return KEEP_OUT_MARGIN
+    # Here the slope of the expected price of a touch equals that of a typical detour.
+    return min(math.sqrt(2 * math.log(max(obstacle.weight * dt / 4, 1))), KEEP_OUT_MARGIN)
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """Bends drifts and velocities (n, d) away from those obstacles that are walls."""
+
+    obstacles: Sequence[Obstacle]
+    clock: Clock
+
+    def drift(self, t: float, x: Tensor, drift: Tensor) -> Tensor:
+        """The nearest drift whose next step is safe."""
+        dt, noise = self.clock.dt, self.clock.variance[self.clock.step_at(t)] ** 0.5
+        for wall in self._walls():
+            room, move = margin(wall, dt) * noise, drift * dt
+            if wall.weight is None:
+                move = _short_of(wall, t, dt, x, move, least=room, share=1.0)
+            for _ in range(2 if wall.weight is None else 1):  # a corner has a second face
+                move = move + _push(wall, t + dt, x + move, room, noise)
+            drift = move / dt
+        return drift
+
+    def velocity(self, t: float, x: Tensor, velocity: Tensor) -> Tensor:
+        """The nearest velocity that covers at most half of the way to a wall in one step."""
+        dt, noise = self.clock.dt, self.clock.variance[self.clock.step_at(t)] ** 0.5
+        for wall in self._walls():
+            velocity = _short_of(wall, t, dt, x, velocity * dt, least=0.3 * noise, share=0.5) / dt
+        return velocity
+
+    def step(self, t: float, x: Tensor, velocity: Tensor) -> Tensor:
+        """The velocity for one straight, noise-free step, slowed until the step touches no wall."""
+        dt = self.clock.dt
+        velocity = self.velocity(t, x, velocity)
+        for wall in self._walls():
+            start = wall.local(t, x)
+            for factor in (0.5, 0.5, 0.5, 0.0):
+                end = wall.local(t + dt, x + velocity * dt)
+                blocked = wall.shape.touches(start, end) & ~wall.shape.contains(start)
+                if not blocked.any():
+                    break
+                with_wall = velocity - (end - start) / dt
+                velocity = torch.where(blocked[:, None], with_wall.lerp(velocity, factor), velocity)
+        return velocity
+
+    def _walls(self) -> list[Obstacle]:
+        return [obstacle for obstacle in self.obstacles if obstacle.is_wall(self.clock.horizon)]
+
+
+def _short_of(
+    wall: Obstacle, t: float, dt: float, x: Tensor, move: Tensor, least: float, share: float
+) -> Tensor:
+    """Cut the move towards the wall's tangent to `share` of the room beyond `least`."""
+    distance, normal = wall.distance_and_normal(t, x)
+    seen_by_wall = wall.local(t + dt, x + move) - wall.local(t, x) if wall.motion else move
+    spare = (distance - least).maximum(distance.clamp_max(0))
+    excess = (-dot(seen_by_wall, normal) - share * spare).clamp_min(0)
+    return move + excess[:, None] * normal
+
+
+def _push(wall: Obstacle, t: float, x: Tensor, room: float, noise: float) -> Tensor:
+    """The shift that gives a point `room`, or centres it where a passage is narrower."""
+    distance, normal = wall.distance_and_normal(t, x)
+    wanted = noise * softplus((room - distance) / noise, beta=SHARPNESS)
+    gained = wall.distance(t, x + wanted[:, None] * normal) - distance
+    return ((wanted + gained.minimum(wanted)) / 2).clamp_min(0)[:, None] * normal

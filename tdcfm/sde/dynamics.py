@@ -1,0 +1,137 @@
+"""The uncontrolled motion dX = f(t, X, population) dt + sigma(t) dW."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tdcfm.checks import as_array, as_point, as_positive, settle
+from tdcfm.population import Population
+
+Sigma = float | Callable[[float], float]
+
+
+class Dynamics(ABC):
+    """A subclass supplies `drift`, and sets `sigma` to a number or a function of t."""
+
+    sigma: Sigma = 1.0
+
+    @abstractmethod
+    def drift(self, t: float, x: Tensor, population: Population) -> Tensor:
+        """The base drift f (n, d) at points (n, d)."""
+
+    def noise(self, t: float) -> float:
+        """sigma(t)."""
+        level = self.sigma
+        if callable(level):
+            try:
+                level = level(t)
+            except TypeError:  # written with torch functions, which refuse a float
+                level = self.sigma(torch.tensor(t, dtype=torch.float64))  # type: ignore
+        return float(level)
+
+    @property
+    def has_drift(self) -> bool:
+        """False only if f is known to be zero."""
+        return True
+
+    @property
+    def uses_population(self) -> bool:
+        """False spares the solver the mean-field iteration."""
+        return True
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Brownian(Dynamics):
+    """Noise `sigma`, a number or a function of t, and an optional base drift `drift(t, x)`.
+
+    >>> Brownian(sigma=lambda t: 1 + t, drift=lambda t, x: -x).noise(0.5)
+    1.5
+    """
+
+    sigma: Sigma = 1.0
+    field: Callable[..., Tensor] | None = None
+
+    def __init__(
+        self,
+        sigma: Sigma = 1.0,
+        drift: Callable[..., Tensor] | None = None,
+        *,
+        field: Callable[..., Tensor] | None = None,
+    ) -> None:
+        # The method `drift` owns that name, so the function is kept, and copied, as `field`.
+        field = field if drift is None else drift
+        if field is not None and not callable(field):
+            raise ValueError(f"drift must be a function of (t, x), not {type(field).__name__}")
+        settle(self, sigma=sigma if callable(sigma) else as_positive(sigma, "sigma"), field=field)
+
+    def drift(self, t: float, x: Tensor, population: Population) -> Tensor:
+        return torch.zeros_like(x) if self.field is None else self.field(t, x)
+
+    @property
+    def has_drift(self) -> bool:
+        return self.field is not None or type(self).drift is not Brownian.drift
+
+    @property
+    def uses_population(self) -> bool:
+        return type(self).drift is not Brownian.drift
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class MeanField(Brownian):
+    """Like `Brownian`, with a drift that sees the crowd: `drift(t, x, population)`.
+
+    >>> flock = MeanField(drift=lambda t, x, population: population.particles.mean(0) - x)
+    """
+
+    def drift(self, t: float, x: Tensor, population: Population) -> Tensor:
+        return torch.zeros_like(x) if self.field is None else self.field(t, x, population)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearDrift:
+    """f(t, x) = matrix x + offset, as a part that can be saved. A number scales every axis.
+
+    >>> LinearDrift(-2.0, offset=[1, 0])(0.0, torch.ones(1, 2))
+    tensor([[-1., -2.]])
+    """
+
+    matrix: Any = 0.0
+    offset: Any = 0.0
+
+    def __post_init__(self) -> None:
+        matrix = as_array(self.matrix, "a LinearDrift's matrix")
+        if matrix.ndim and matrix.shape != (len(matrix), len(matrix)):
+            raise ValueError("a LinearDrift's matrix must be one number or a square matrix")
+        settle(self, matrix=matrix, offset=as_point(self.offset, "a LinearDrift's offset"))
+
+    def __call__(self, t: float, x: Tensor) -> Tensor:
+        if {len(self.offset), self.matrix.ndim and len(self.matrix)} - {0, 1, x.shape[1]}:
+            raise ValueError(f"this LinearDrift does not fit points of dimension {x.shape[1]}")
+        matrix = self.matrix.to(x)
+        return (x @ matrix.T if matrix.ndim else x * matrix) + self.offset.to(x)
+
+
+@dataclass(frozen=True, eq=False)
+class ReversedDynamics(Dynamics):
+    """`forward` seen on the clock s = horizon - t, where its drift points the other way."""
+
+    forward: Dynamics
+    horizon: float
+
+    def drift(self, t: float, x: Tensor, population: Population) -> Tensor:
+        return -self.forward.drift(self.horizon - t, x, population)
+
+    def noise(self, t: float) -> float:
+        return self.forward.noise(self.horizon - t)
+
+    @property
+    def has_drift(self) -> bool:
+        return self.forward.has_drift
+
+    @property
+    def uses_population(self) -> bool:
+        return self.forward.uses_population

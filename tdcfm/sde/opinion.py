@@ -1,0 +1,50 @@
+"""A mean-field drift that splits opinions into two camps (Liu et al. 2022)."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from tdcfm.checks import MAX_DIM, MAX_STEPS, as_count, as_number, as_positive, settle
+from tdcfm.geometry.shape import length, unit
+from tdcfm.population import Population
+from tdcfm.sde.dynamics import Dynamics, Sigma
+
+
+@dataclass(frozen=True, eq=False)
+class Opinion(Dynamics):
+    """f = strength m(t) sign(x . topic) B / sqrt|B|, with B = E_y sign(y . topic) y / sqrt|y|.
+
+    Everyone hears one seeded sequence of `topics`; m(t) = (1 - exp(8 (t - horizon)))^5 lets the
+    debate die down at the end.
+    """
+
+    dim: int = 2
+    sigma: Sigma = 0.1
+    strength: float = 1.0
+    horizon: float = 3.0
+    topics: int = 300
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        as_count(self.dim, "dim", most=MAX_DIM)
+        as_count(self.topics, "topics", most=MAX_STEPS)
+        settle(self, horizon=as_positive(self.horizon, "horizon"))
+        settle(self, strength=as_number(self.strength, "strength"))
+
+    @cached_property
+    def _topics(self) -> Tensor:
+        generator = torch.Generator().manual_seed(self.seed)
+        walk = torch.randn(self.topics + 1, self.dim, generator=generator, dtype=torch.float64)
+        for k in range(self.topics):
+            walk[k + 1] = 0.98 * walk[k] + 0.04 * walk[k + 1]
+        return unit(walk)
+
+    def drift(self, t: float, x: Tensor, population: Population) -> Tensor:
+        now = min(max(int(t / self.horizon * self.topics + 1e-6), 0), self.topics)
+        topic, others = self._topics[now].to(x), population.particles.to(x)
+        lean = ((others @ topic).sign() / length(others).sqrt()) @ others / len(others)
+        heat = self.strength * (1 - math.exp(8 * min(t - self.horizon, 0))) ** 5
+        return (x.detach() @ topic).sign()[:, None] * (heat * lean / length(lean).sqrt())

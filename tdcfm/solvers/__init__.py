@@ -1,0 +1,50 @@
+"""The one entry point, `solve`."""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+
+from tqdm import tqdm
+
+from tdcfm.checks import as_count
+from tdcfm.problem import Problem
+from tdcfm.solution import Solution
+from tdcfm.solvers.base import Progress, Run, Solver
+from tdcfm.team import Team
+
+__all__ = ["Progress", "Run", "Solver", "solve"]
+
+
+def solve(
+    problem: Problem,
+    solver: Solver | None = None,
+    *,
+    seed: int = 0,
+    progress: bool = False,
+    callback: Callable[[Progress], None] | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+) -> Solution:
+    """Solve a problem. One seed gives one result.
+
+    `progress` shows a bar, and `callback` is told of every finished stage. Training is saved to
+    the file `checkpoint` as it goes, and resumes from there if the file exists.
+    """
+    if not isinstance(problem, Problem):
+        raise ValueError(f"solve needs a Problem, such as tdcfm.presets.gmm(), not {problem!r}")
+    if solver is None:
+        from tdcfm.solvers.choice import default_solver
+
+        solver = default_solver(problem)
+    if not isinstance(solver, Solver):
+        raise ValueError(f"solver must be a solver such as tdcfm.FBSDESolver(), not {solver!r}")
+    seed, leads = as_count(seed, "seed", least=0), Team.current().leads
+
+    with tqdm(desc="solving", unit="stage", leave=False, disable=not (progress and leads)) as bar:
+
+        def tell(news: Progress) -> None:
+            bar.total = news.total
+            bar.update(news.done - bar.n)
+            if callback and leads:
+                callback(news)
+
+        return solver.solve(problem, Run(seed, tell, Path(checkpoint) if checkpoint else None))

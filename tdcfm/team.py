@@ -1,0 +1,75 @@
+"""The processes that train together under `torchrun`; usually there is only one."""
+
+import atexit
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Team:
+    """This process's place among the others, and the few things that they do together."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> "Team":
+        """Join the process group if `torchrun` started several processes."""
+        if not dist.is_available():
+            return cls()
+        if not dist.is_initialized():
+            if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+                return cls()
+            dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        return cls(dist.get_rank(), dist.get_world_size())
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one process that writes files and shows progress."""
+        return self.rank == 0
+
+    def share(self, total: int) -> int:
+        """One process's part of `total` paths."""
+        return -(-total // self.size)
+
+    def gather(self, shard: Tensor, dim: int = 0) -> Tensor:
+        """Every process's equally shaped shard, joined along `dim`."""
+        if self.size == 1:
+            return shard
+        shard = shard.contiguous()
+        shards = [torch.empty_like(shard) for _ in range(self.size)]
+        with self._together():
+            dist.all_gather(shards, shard)
+        return torch.cat(shards, dim)
+
+    def average(self, tensor: Tensor) -> Tensor:
+        """Replace `tensor` by its mean over the processes."""
+        if self.size > 1:
+            with self._together():
+                dist.all_reduce(tensor)
+            tensor /= self.size
+        return tensor
+
+    def follow(self, tensor: Tensor) -> Tensor:
+        """Replace `tensor` by the leader's."""
+        if self.size > 1:
+            with self._together():
+                dist.broadcast(tensor, 0)
+        return tensor
+
+    @contextmanager
+    def _together(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            raise RuntimeError(
+                f"process {self.rank} of {self.size} lost contact with another one, which has "
+                "probably died; start them all again to resume from the checkpoint"
+            ) from error
