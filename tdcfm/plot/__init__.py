@@ -1,0 +1,23 @@
+"""Pictures of problems and solutions. Each function returns a Matplotlib figure.
+
+One dimension is drawn against time, and three in perspective. More are projected on the plane that
+shows most, or on the two coordinates given as `axes`.
+"""
+
+from tdcfm.plot.animation import animate
+from tdcfm.plot.crowd import final, paths, setup
+from tdcfm.plot.curves import training
+from tdcfm.plot.fields import density, value, velocity
+from tdcfm.plot.folder import save_all
+
+__all__ = [
+    "animate",
+    "density",
+    "final",
+    "paths",
+    "save_all",
+    "setup",
+    "training",
+    "value",
+    "velocity",
+]

@@ -1,0 +1,81 @@
+"""What lies behind the agents: obstacles, and costs that do not depend on the crowd."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from contourpy import contour_generator
+from matplotlib.colors import to_rgba
+from mpl_toolkits.mplot3d.art3d import Line3DCollection
+from torch import Tensor
+
+from tdcfm.interactions.obstacle import Obstacle
+from tdcfm.plot.view import View
+from tdcfm.population import Population
+
+WALL = "#55595e"
+OUTLINES = 5  # of a moving obstacle, in a picture of the whole journey
+
+
+@torch.no_grad()
+def draw_obstacles(ax: Any, view: View, t: float | None = None, only: str = "") -> list[Any]:
+    """Draw the obstacles at time t, or throughout; `only` the "fixed" or the "moving" ones."""
+    horizon, drawn = view.problem.horizon, []
+    for obstacle in view.problem.obstacles:
+        moving = obstacle.motion is not None and view.problem.dim > 1
+        if only == ("fixed" if moving else "moving"):
+            continue
+        opacity = 0.9 if obstacle.is_wall(horizon) else 0.3
+        if moving and t is None:
+            for share in np.linspace(0, 1, OUTLINES).tolist():
+                cells = _distances(view, obstacle, share * horizon)
+                drawn.append(_draw_shape(ax, view, cells, opacity * (0.15 + 0.35 * share)))
+        else:
+            cells = _distances(view, obstacle, min(t or 0.0, horizon) if moving else 0.0)
+            drawn.append(_draw_shape(ax, view, cells, opacity))
+    return drawn
+
+
+@torch.no_grad()
+def draw_cost(ax: Any, view: View, t: float | None = None) -> Any:
+    """Shade the state costs at time t, by default halfway; return the image, if there are any."""
+    terms = [pair for pair in view.problem.fields.terms() if not pair[1].uses_population]
+    if not terms or view.solid:
+        return None
+
+    def cost(t: float, x: Tensor) -> Tensor:
+        return sum(
+            weight * torch.as_tensor(term.cost(t, x, Population(x))) for weight, term in terms
+        )
+
+    horizon = view.problem.horizon
+    cells = view.raster(cost, horizon / 2 if t is None else min(t, horizon), 20_000)
+    return view.image(ax, cells, cmap="Reds", alpha=0.45, zorder=0, interpolation="bilinear")
+
+
+def _distances(view: View, obstacle: Obstacle, t: float) -> np.ndarray:
+    def distance(t: float, x: Tensor) -> Tensor:
+        return obstacle.shape.distance(obstacle.local(t, x))
+
+    if (obstacle, t) not in view.rasters:
+        view.rasters[obstacle, t] = view.raster(distance, t, 30_000 if obstacle.motion else 120_000)
+    return view.rasters[obstacle, t]
+
+
+def _draw_shape(ax: Any, view: View, cells: np.ndarray, opacity: float) -> Any:
+    ticks = [view.ticks(axis, count) for axis, count in enumerate(cells.shape)]
+    # Half a cell is added to every shape, so that a wall thinner than a cell still shows.
+    cells = cells - 0.5 * (ticks[1][1] - ticks[1][0])
+    if not view.solid:
+        for axis, line in enumerate(ticks):
+            line[[0, -1]] = view.low[axis], view.high[axis]
+        colours = [to_rgba(WALL, opacity)]
+        return ax.contourf(*ticks, cells.T.clip(min=-1e30), [-2e30, 0], colors=colours, zorder=2)
+    rings = []
+    for axis in range(3):  # a wire frame, from slices across each axis
+        first, second = (ticks[other] for other in range(3) if other != axis)
+        for index in range(0, cells.shape[axis], 2):
+            for ring in contour_generator(first, second, cells.take(index, axis).T).lines(0):
+                rings.append(np.insert(np.asarray(ring), axis, ticks[axis][index], 1))
+    frame = Line3DCollection(rings, colors=WALL, linewidths=0.5, alpha=0.6 * opacity, zorder=2)
+    return ax.add_collection(frame, autolim=False)
