@@ -51,6 +51,11 @@ def read(path: str | os.PathLike[str], kind: str, given: Mapping[str, object] | 
         raise ValueError(f"{path} cannot be loaded: {error}") from error
 
 
+def verify(path: str | os.PathLike[str]) -> None:
+    """Raise `ValueError` if the file is cut, corrupt or newer."""
+    _open(path)
+
+
 def _open(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     Path(path).open("rb").close()  # for the system's own words on a missing file or a folder
     damaged = f"{path} is cut short or corrupt, or is not a tdcfm file: use another copy"

@@ -1,0 +1,36 @@
+"""Writes a solution as one file of data. `tdcfm.load` reads it."""
+
+from dataclasses import replace
+from os import PathLike
+
+from torch.nn import Module
+
+from tdcfm import storage
+from tdcfm.solution import identity
+from tdcfm.solution.solution import Solution
+from tdcfm.storage.atomic import refuse_existing
+from tdcfm.storage.tree import is_user_code, walk
+
+KIND = "solution"
+
+
+def save(solution: Solution, path: str | PathLike[str], overwrite: bool = False) -> None:
+    """Write `solution` atomically. Of the user's code, only its place in the problem is kept."""
+    if not overwrite:
+        refuse_existing(path)
+    forward = solution
+    if solution.backward:
+        # The plan's own problem, where it has one, so that the file holds it once.
+        problem = getattr(solution.plan, "problem", None) or solution.problem.reversed()
+        forward = replace(solution, problem=problem, backward=False)
+    given = identity.user_code(forward.problem)
+    tree = {
+        "forward": forward,
+        "reversed": solution.backward,
+        "record": identity.record(forward.problem) if given else None,
+    }
+    in_problem = {id(code) for code in given.values()}
+    for _, node in walk(solution.plan, "plan"):
+        if isinstance(node, Module) and is_user_code(node) and id(node) not in in_problem:
+            given["net"] = type(node)
+    storage.write(path, tree, KIND, given)

@@ -1,0 +1,162 @@
+import numpy as np
+import pytest
+import torch
+
+import tdcfm
+from tdcfm.files import limits, read_job
+from tdcfm.geometry import Disc
+from tdcfm.interactions import Congestion, Entropy, Obstacle
+from tdcfm.sde import Brownian, CosineSchedule, LinearDrift
+from tdcfm.storage import fingerprint
+
+ENDS = """
+[source]
+kind = "gaussian"
+mean = [-3, 0]
+std = 0.5
+
+[target]
+kind = "gaussian"
+mean = [3, 0]
+"""
+DISC = '[[obstacle]]\nshape = { kind = "disc", center = [0, 0], radius = 1 }\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_text(text):
+        path = tmp_path / "problem.toml"
+        path.write_bytes(text.encode())
+        return read_job(path)
+
+    return read_text
+
+
+def test_a_file_gives_the_problem_that_python_would(read):
+    job = read("""
+        horizon = 2
+        steps = 40
+        seed = 7
+        source = { kind = "gaussian", mean = [-3, 0], covariance = [[1, 0.5], [0.5, 1]] }
+
+        [target]
+        kind = "mixture"
+        weights = [1, 3]
+        parts = [
+            { kind = "gaussian", mean = [3, 1], std = [0.1, 0.2] },
+            { kind = "gaussian", mean = [3, -1] },
+        ]
+
+        [[obstacle]]
+        shape = { kind = "disc", center = [0, 0], radius = 0.5 }
+        weight = 20
+        clearance = 0.1
+
+        [[interaction]]
+        kind = "entropy"
+        weight = 0.5
+
+        [[interaction]]
+        kind = "congestion"
+        length = 2
+
+        [dynamics]
+        sigma = { kind = "cosine", start = 1, end = 0.5 }
+        drift = { matrix = -1, offset = [0, 1] }
+    """)
+    parts = [tdcfm.gaussian([3, 1], [0.1, 0.2]), tdcfm.gaussian([3, -1])]
+    expected = tdcfm.Problem(
+        tdcfm.gaussian([-3, 0], covariance=[[1, 0.5], [0.5, 1]]),
+        tdcfm.mixture(parts, [1, 3]),
+        Obstacle(Disc([0, 0], 0.5), 20, 0.1) + 0.5 * Entropy() + Congestion(2),
+        Brownian(CosineSchedule(1, 0.5), LinearDrift(-1, [0, 1])),
+        horizon=2,
+        steps=40,
+    )
+    assert fingerprint(job.problem) == fingerprint(expected)
+    assert job.seed == 7
+
+
+def test_letter_case_line_ends_and_a_byte_order_mark_change_nothing(read):
+    typed = "\ufeff" + (ENDS + DISC).title().replace("\n", "\r\n")
+    assert fingerprint(read(typed).problem) == fingerprint(read(ENDS + DISC).problem)
+
+
+def test_shapes_combine(read):
+    job = read(f"""{ENDS}
+        [[obstacle]]
+        weight = 1
+        shape.kind = "union"
+        shape.parts = [
+            {{ kind = "polygon", vertices = [[0, 5], [2, 5], [0, 7]] }},
+            {{ kind = "quadric", matrix = [[1, 0], [0, 4]], center = [0, -6] }},
+            {{ kind = "intersection", parts = [
+                {{ kind = "box", low = [-1, -1], high = [1, 1] }},
+                {{ kind = "disc", center = [0, 0], radius = 0.5, outside = true }},
+            ] }},
+        ]
+    """)
+    (obstacle,) = job.problem.obstacles
+    assert obstacle.shape.contains(torch.tensor([[0.5, 5.5], [0.9, -6], [0.9, 0.9]])).all()
+    assert not obstacle.shape.contains(torch.tensor([[1.5, 6.5], [0, -6.6], [0, 0], [2, 0]])).any()
+
+
+def test_files_are_found_beside_the_problem_and_regions_avoid_walls(tmp_path, monkeypatch):
+    (tmp_path / "job" / "data").mkdir(parents=True)
+    (tmp_path / "job/data/room.wkt").write_text("POLYGON ((0 0, 8 0, 8 4, 0 4, 0 0))")
+    (tmp_path / "job/data/starts.csv").write_text("name;x;y\na;1,5;1\nb;2;2,5\n")
+    (tmp_path / "job/problem.toml").write_text(r"""
+        source = { kind = "points", file = 'data\starts.csv' }
+        target = { kind = "region", shape = { kind = "box", low = [6, 0], high = [10, 4] } }
+        obstacle = [{ shape = { kind = "map", file = "data/room.wkt" } }]
+    """)
+    monkeypatch.chdir(tmp_path)
+    problem = read_job("job/problem.toml").problem
+    assert problem.source.points.tolist() == [[1.5, 1], [2, 2.5]]
+    density = problem.target.log_prob(torch.tensor([[7.0, 2], [9, 2]])).exp()
+    assert np.allclose(density, [1 / 8, 0], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("horizn = 1" + ENDS, "unknown key 'horizn': did you mean 'horizon'"),
+        (ENDS + "horizon = 2", "target: unknown key 'horizon': .*above the first"),
+        (ENDS + DISC.replace("obstacle", "obstacles"), "did you mean 'obstacle'"),
+        (ENDS + DISC * 2 + "wieght = 1", r"obstacle\[2\]: unknown key 'wieght'.*'weight'"),
+        (ENDS + DISC.replace("center", "centre"), r"obstacle\[1\].shape: .*mean 'center'"),
+        (ENDS + DISC.replace("disc", "disk"), "unknown kind 'disk': did you mean 'disc'"),
+        (ENDS + DISC.replace("= 1", "= -1"), r"obstacle\[1\].shape: .*radius must be positive"),
+        (ENDS + DISC.replace(", radius = 1", ""), r"obstacle\[1\].shape.radius is missing"),
+        (ENDS + DISC.replace("[[obstacle]]", "[obstacle]"), r"double brackets, \[\[obstacle\]\]"),
+        (ENDS.replace('kind = "gaussian"', "", 1), "source: .*one of gaussian, mixture"),
+        (ENDS.replace("[3, 0]", '[3, "0"]'), r"target.mean\[2\]: .*number, not '0'"),
+        (ENDS.replace("[3, 0]", "[3, nan]"), r"target.mean\[2\]: .*finite"),
+        (ENDS.replace("[3, 0]", "[3]"), "source has dimension 2 and the target 1"),
+        (ENDS.replace("0.5", "0,5"), "not valid TOML.*line 5"),
+        (ENDS.replace("0.5", "0"), "source: .*std must be"),
+        (ENDS + "Mean = [1, 1]", "'mean' is given twice"),
+        (ENDS.split("[target]")[0], "target is missing"),
+        (ENDS + "[dynamics]\nsigma = 0", "sigma must be positive"),
+        (ENDS + '[dynamics]\nsigma = "os.system"', "dynamics.sigma: .*number"),
+        ('target = { kind = "points", file = "no.csv" }' + ENDS.split("[target]")[0], "no file"),
+        ("steps = 1_000_000_000" + ENDS, "past the limit"),
+        (ENDS + DISC * (limits.SHAPES + 1), "draw them as a map"),
+        ("a = " + "[" * 5000, "too deeply"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_faults_are_named_with_their_place(read, text, message):
+    with pytest.raises(ValueError, match=rf"problem\.toml.*{message}"):
+        read(text)
+
+
+def test_the_solver_table_and_changes_to_it(read):
+    job = read(ENDS + '[solver]\nkind = "Neural"\ndtype = "float64"')
+    assert fingerprint(job.solver()) == fingerprint(tdcfm.FBSDESolver(dtype="float64"))
+    assert job.solver(dtype="float32").dtype == "float32"
+    assert isinstance(job.solver(kind="grid"), tdcfm.GridSolver)
+    with pytest.raises(ValueError, match="did you mean 'dtype'"):
+        job.solver(dtpye="float32")
+    with pytest.raises(ValueError, match="did you mean 'grid'"):
+        job.solver(kind="gird")
