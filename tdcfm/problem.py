@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tdcfm.checks import MAX_DIM, MAX_STEPS, as_count, as_positive, checked_output, settle
 from tdcfm.interactions.base import Interaction, ReversedInteraction, Sum
-from tdcfm.interactions.obstacle import Obstacle, ReversedMotion
+from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.marginals import Marginal, as_marginal
 from tdcfm.population import Population
 from tdcfm.randomness import seeded
@@ -217,7 +217,7 @@ class Problem:
 
 def _reverse(term: Interaction, horizon: float) -> Interaction:
     if isinstance(term, Obstacle):
-        return replace(term, motion=term.motion and ReversedMotion(term.motion, horizon))
+        return term.reversed(horizon)
     if isinstance(term, ReversedInteraction):
         return term.forward
     return ReversedInteraction(term, horizon)

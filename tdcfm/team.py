@@ -39,6 +39,12 @@ class Team:
         """One process's part of `total` paths."""
         return -(-total // self.size)
 
+    def place(self, device: str) -> torch.device:
+        """The device to work on: where several processes ask for "cuda", each takes its own."""
+        if device == "cuda" and self.size > 1:
+            return torch.device(device, int(os.environ.get("LOCAL_RANK", 0)))
+        return torch.device(device)
+
     def gather(self, shard: Tensor, dim: int = 0) -> Tensor:
         """Every process's equally shaped shard, joined along `dim`."""
         if self.size == 1:

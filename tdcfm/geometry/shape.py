@@ -130,8 +130,10 @@ def nearer(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> tuple[Tensor, 
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    """Inner products along the last axis, which `sum` is slow to reduce when it is short."""
+    """Inner products along the last axis, which `sum` is slow to reduce if short and dense."""
     product = a * b
+    if product.stride(-1) != 1:
+        return product.sum(-1)
     return product @ product.new_ones(product.shape[-1])
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -45,6 +45,10 @@ class Obstacle(Interaction):
     def is_wall(self, horizon: float) -> bool:
         """Whether crossing costs so much that nobody should."""
         return self.weight is None or self.weight * horizon >= WALL_COST
+
+    def reversed(self, horizon: float) -> "Obstacle":
+        """This obstacle on the clock s = horizon - t."""
+        return replace(self, motion=self.motion and ReversedMotion(self.motion, horizon))
 
     def local(self, t: float | Sequence[float], x: Tensor) -> Tensor:
         """Points as the shape at rest sees them: (n, d) at one time, or (k, n, d) at k times."""

@@ -19,6 +19,10 @@ class Plan(ABC):
     @abstractmethod
     def device(self) -> torch.device: ...
 
+    def to(self, device: torch.device | str) -> "Plan":
+        """This plan on another device."""
+        raise NotImplementedError(f"a {type(self).__name__} cannot change its device")
+
     @abstractmethod
     def drift(self, t: float, x: Tensor, backward: bool) -> Tensor:
         """f + sigma Z for a step from t onwards, or -f + sigma Z-hat for a step back from t."""

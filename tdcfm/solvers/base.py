@@ -4,7 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import torch
+
+from tdcfm.checks import settle
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
 
@@ -33,3 +37,15 @@ class Solver(ABC):
     @abstractmethod
     def solve(self, problem: Problem, run: Run) -> Solution:
         """Solve `problem` without touching the caller's random state."""
+
+
+def check_place(solver: Any) -> None:
+    """Check a solver's `device` and `dtype`, and keep both as names."""
+    dtype = solver.dtype and str(solver.dtype).removeprefix("torch.")
+    if dtype not in (None, "float32", "float64"):
+        raise ValueError(f'dtype must be "float32" or "float64", not {solver.dtype!r}')
+    try:
+        torch.zeros(1, device=solver.device).item()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise ValueError(f'device {solver.device!r} cannot be used ({error}); try "cpu"') from None
+    settle(solver, device=str(solver.device), dtype=dtype)

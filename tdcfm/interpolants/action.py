@@ -1,0 +1,135 @@
+"""How unlikely a path is, beyond what Brownian motion already charges for it.
+
+Paths here are (instants, d, n): with the long axis last, torch works on them much faster.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss
+
+from tdcfm.geometry.shape import length
+from tdcfm.interactions import Obstacle
+from tdcfm.interactions.guard import margin
+from tdcfm.interpolants.base import Scene
+from tdcfm.population import Population
+from tdcfm.tune import P
+
+FORBIDDEN = 1e5  # nats for one step inside a shape that must be kept out of
+
+
+class Action:
+    """The integral of F, and Girsanov's term for f, on some of the scene's instants."""
+
+    def __init__(self, scene: Scene, instants: Sequence[int], like: Tensor) -> None:
+        self.scene, self.problem, self.instants = scene, scene.problem, list(instants)
+        times = scene.clock.times
+        self.times = [times[k] for k in instants]
+        self.elapsed = scene.elapsed(like)[self.instants]
+        self.variance = self.elapsed.diff()[:, None, None]
+        self.dt = like.new_tensor(self.times).diff()[:, None]
+        self.crowds: list[Any] = [scene.crowds and scene.crowds[k] for k in instants]
+        noise = (like.new_tensor(scene.clock.variance) * scene.clock.steps / scene.steps).sqrt()
+        self.step_noise = noise[self.instants[:-1], None]
+        self.has_fields = bool(self.problem.fields.parts) or self.problem.dynamics.has_drift
+
+    def watch(self, crowd: Tensor) -> None:
+        """Take the particles (instants, n, d) as the crowd from now on."""
+        self.crowds = [Population(*pair) for pair in zip(crowd, self.crowds, strict=True)]
+
+    def obstacles(self, x: Tensor) -> Tensor:
+        """What each step (steps, n) pays to the obstacles."""
+        total = torch.zeros_like(x[1:, 0])
+        for obstacle in self.problem.obstacles:
+            room = obstacle.distance(self.times, x.mT)
+            total += self._crossing(obstacle, x[:-1], x[1:], room[:-1], room[1:])
+            if obstacle.is_wall(self.problem.horizon):
+                wanted = P("mw", 0.6) * margin(obstacle, self.problem.horizon / self.scene.steps)
+                depth = (wanted + P("m0", 0.3) - room[:-1] / self.step_noise).clamp_min_(0)
+                total += P("ramp", 8.0) * huber_loss(depth, depth.new_zeros(()).expand_as(depth), reduction="none")
+        return total
+
+    def fields(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """What each step (steps, n) pays to F and f, and the gradient (instants, d, n) of it all."""
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            total = torch.zeros_like(x[1:, 0])
+            if self.problem.fields.parts:
+                cost = self._at_instants(self.problem.field_cost, x)
+                total = total + cost * (self.dt + self.dt.roll(1, 0)) / 2
+            if self.problem.dynamics.has_drift:
+                total = total + self._girsanov(self.drift(x), x.diff(dim=0))
+            if not total.requires_grad:
+                return total, torch.zeros_like(x)
+            (slope,) = torch.autograd.grad(total.sum(), x, materialize_grads=True)
+        return total.detach(), slope.nan_to_num_(0, 0, 0)
+
+    def drift(self, x: Tensor) -> Tensor:
+        """f at the start of each step, (steps, d, n)."""
+        return self._at_instants(self.problem.base_drift, x).mT
+
+    def rewiring(self, x: Tensor, partner: Tensor) -> Tensor:
+        """What each step (steps, n) costs more if it ends where its `partner`'s does."""
+        starts, ends = x[:-1], x[1:]
+        others = ends.gather(2, partner[:, None].expand_as(ends))
+        if self.problem.dynamics.has_drift:
+            starts = starts + self.drift(x) * self.dt[..., None]
+        gaps = (others - starts).square() - (ends - starts).square()
+        extra = gaps.sum(1) / (2 * self.variance[:, 0])
+        for obstacle in self.problem.obstacles:
+            room = obstacle.distance(self.times, x.mT)
+            extra += self._crossing(obstacle, x[:-1], others, room[:-1], room[1:].gather(1, partner))
+            extra -= self._crossing(obstacle, x[:-1], ends, room[:-1], room[1:])
+        return extra
+
+    def _at_instants(self, function: Any, x: Tensor) -> Tensor:
+        rows = zip(self.times[:-1], x[:-1].mT.contiguous(), self.crowds, strict=False)
+        return torch.stack([function(t, points, crowd) for t, points, crowd in rows])
+
+    def _girsanov(self, drift: Tensor, move: Tensor) -> Tensor:
+        carried = drift * self.dt[..., None]
+        return (carried * (carried / 2 - move) / self.variance).sum(1)
+
+    def _crossing(
+        self, obstacle: Obstacle, a: Tensor, b: Tensor, room_a: Tensor, room_b: Tensor
+    ) -> Tensor:
+        """The price of the time that straight steps spend inside, however thin the obstacle."""
+        span = length((b - a).mT)
+        # Only where the free balls round a step's ends do not overlap can it meet the surface.
+        k, i = (room_a.abs() + room_b.abs() < span).nonzero().unbind(1)
+        inside = (room_a < 0).to(a)
+        if len(k):
+            start = obstacle.local(self.times[:-1], a.mT)[k, i]
+            end = obstacle.local(self.times[1:], b.mT)[k, i]
+            finest = float(self.step_noise.min()) / 2
+            inside[k, i] = _share_inside(obstacle, start, end, room_a[k, i], room_b[k, i], finest)
+        if obstacle.weight is None:
+            # Near a wall is not in it, so the doubt that is left after halving is forgiven.
+            return (inside - 0.0).clamp_min_(0) * FORBIDDEN
+        return inside * (obstacle.weight * self.dt)
+
+
+def _share_inside(
+    obstacle: Obstacle, a: Tensor, b: Tensor, room_a: Tensor, room_b: Tensor, finest: float
+) -> Tensor:
+    """An upper bound on the share of each segment (m, d) inside, found by halving it."""
+    span = length(b - a).clamp_min(finest / 1e3)
+    share, owner = torch.zeros_like(span), torch.arange(len(a), device=a.device)
+    halvings = min(max(math.ceil(math.log2(float(span.mean()) / finest)), 1), 6)
+    for halving in range(1, halvings + 1):
+        middle = (a + b) / 2
+        room = obstacle.shape.distance(middle) - obstacle.clearance
+        owner, span = owner.repeat(2), span.repeat(2) / 2
+        a, b = torch.cat([a, middle]), torch.cat([middle, b])
+        room_a, room_b = torch.cat([room_a, room]), torch.cat([room, room_b])
+        part = (1 - (room_a.clamp_min(0) + room_b.clamp_min(0)) / span).clamp_min(0)
+        doubtful = (room_a.abs() + room_b.abs() < span) & (halving < halvings)
+        share.index_add_(0, owner, part.masked_fill(doubtful, 0) / 2**halving)
+        keep = doubtful.nonzero()[:, 0]
+        if not len(keep):
+            break
+        owner, span, a, b, room_a, room_b = (v[keep] for v in (owner, span, a, b, room_a, room_b))
+    return share

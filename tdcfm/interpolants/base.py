@@ -1,0 +1,66 @@
+"""What an interpolant is given, and what it returns."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from tdcfm.population import Population
+from tdcfm.problem import Problem
+from tdcfm.sde import Clock
+from tdcfm.team import Team
+
+CROWD_PARTICLES = 4096
+CROWD_NUMBERS = 2**25  # in all the particles that stand for the crowd over time
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A problem on the clock of training, which is coarser than `steps` only to save memory."""
+
+    problem: Problem
+    clock: Clock
+    steps: int
+    crowds: list[Population] | None = None  # one for each instant, once they are known
+    team: Team = field(default_factory=Team)
+
+    def elapsed(self, like: Tensor) -> Tensor:
+        """The integral of sigma^2 up to each instant, (steps + 1,)."""
+        return torch.tensor([0, *self.clock.variance], dtype=torch.float64).cumsum(0).to(like)
+
+    def crowd_sample(self, x: Tensor) -> Tensor:
+        """As many of all the processes' paths (instants, n, d) as may stand for the crowd."""
+        most = min(CROWD_PARTICLES, CROWD_NUMBERS // ((self.clock.steps + 1) * self.problem.dim))
+        return self.team.gather(x[:, : self.team.share(most)], dim=1).contiguous()
+
+
+@dataclass(frozen=True, eq=False)
+class Bridges:
+    """Points `x` (steps + 1, n, d) between coupled ends, with targets of the same shape.
+
+    `forward` is a target for f + sigma Z and `backward` for -f + sigma Z-hat; the last and the
+    first instant, where they have no meaning, are ignored. An interpolant with no noise gives
+    only `velocity`. One that has settled the mean field gives its `crowds` too.
+    """
+
+    x: Tensor
+    forward: Tensor | None = None
+    backward: Tensor | None = None
+    velocity: Tensor | None = None
+    crowds: list[Population] | None = None
+
+
+class Interpolant(ABC):
+    """Fills in paths between coupled ends. A subclass supplies `connect`."""
+
+    @abstractmethod
+    def connect(self, scene: Scene, x0: Tensor, x1: Tensor) -> Bridges:
+        """Bridges from each row of `x0` (n, d) to that of `x1`, on the scene's clock."""
+
+    def reconnect(self, scene: Scene, paths: Tensor) -> Bridges:
+        """Bridges between the ends of the policy's paths, which may serve as a first guess."""
+        return self.connect(scene, paths[0], paths[-1])
+
+    def check(self, problem: Problem) -> None:  # noqa: B027
+        """Raise a ValueError for a problem that this interpolant cannot be right for."""

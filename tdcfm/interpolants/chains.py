@@ -1,0 +1,157 @@
+"""Metropolis moves on many paths at once. Each leaves Brownian motion times exp(-action) as is."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from tdcfm.interpolants.action import Action
+
+ACCEPTANCE = 0.5  # that the size of moves adapts to
+ROUTES = 8
+
+
+class Blocks:
+    """A clock cut at `pins`, which stay where they are while the instants between them move."""
+
+    def __init__(self, pins: list[int], elapsed: Tensor) -> None:
+        self.pins = torch.tensor(pins, device=elapsed.device)
+        instants = torch.arange(len(elapsed), device=elapsed.device)
+        self.block = (torch.bucketize(instants, self.pins, right=True) - 1).clamp_max(len(pins) - 2)
+        self.left, self.right = self.pins[self.block], self.pins[self.block + 1]
+        before, after = elapsed[self.left], elapsed[self.right]
+        self.share = ((elapsed - before) / (after - before))[:, None, None]
+
+    def line(self, x: Tensor) -> Tensor:
+        """Straight lines between the pins of x (instants, d, n)."""
+        return x.index_select(0, self.left).lerp_(x.index_select(0, self.right), self.share)
+
+    def total(self, each: Tensor) -> Tensor:
+        """Values (steps, n) summed over each block."""
+        blocks = each.new_zeros(len(self.pins) - 1, each.shape[1])
+        return blocks.index_add_(0, self.block[:-1], each)
+
+
+class Chains:
+    """Paths x (instants, d, n) and the moves that they make."""
+
+    def __init__(self, action: Action, x: Tensor) -> None:
+        self.action, self.x = action, x
+        self.boldness: dict[int, float] = {}  # by length of block
+        self.forget()
+
+    def forget(self, obstacles: bool = True) -> None:
+        """Drop the remembered costs, once the paths or the crowd have changed."""
+        self._fields: tuple[Tensor, Tensor] | None = None
+        if obstacles:
+            self._obstacles: Tensor | None = None
+
+    def shake(self, block: int, pins: list[int] | None = None) -> None:
+        """Redraw blocks of that many steps, partly or wholly, by Crank-Nicolson-Langevin moves."""
+        x, action, steps = self.x, self.action, len(self.x) - 1
+        if pins is None:
+            first = int(torch.randint(1, block + 1, ())) if block < steps else steps
+            pins = [0, *range(first, steps, block), steps]
+        blocks = Blocks(pins, action.elapsed)
+        boldness = self.boldness.get(block, 1.0)
+        # Paths against a wall need smaller moves than the rest, so sizes are mixed.
+        fresh = (boldness * x.new_empty(x.shape[2]).uniform_(-1.5, 0.5).exp()).clamp_max(1)
+        kept = (1 - fresh.square()).sqrt()
+        move = torch.empty_like(x).normal_()
+        move[1:] *= action.variance.sqrt()
+        move = _running_sum(move).mul_(fresh).addcmul_(x, kept - 1)
+        move -= blocks.line(move)
+        before, field, slope = self._costs()
+        if slope is not None:
+            pull = self._smoothed(slope, blocks)
+            move.addcmul_(pull, kept - 1)
+        proposal = x + move
+        after = action.obstacles(proposal)
+        extra = after - before
+        if slope is not None:
+            new_field, new_slope = action.fields(proposal)
+            old = x - blocks.line(x)
+            new, new_pull = old + move, self._smoothed(new_slope, blocks)
+            there = slope * (new - kept * old + (1 - kept) / 2 * pull)
+            back = new_slope * (old - kept * new + (1 - kept) / 2 * new_pull)
+            extra += new_field - field + (back - there)[:-1].sum(1) / (1 + kept)
+        accepted = _accept(blocks.total(extra)).to(x)
+        chosen = accepted.index_select(0, blocks.block)
+        self.x = move.mul_(chosen[:, None]).nan_to_num_(0, 0, 0).add_(x)
+        self._obstacles = before.lerp_(after, chosen[:-1])
+        if slope is not None:
+            self._fields = field.lerp_(new_field, chosen[:-1]), slope.lerp_(new_slope, chosen[:, None])
+            if action.problem.dynamics.has_drift:  # its gradient at a pin depends on both sides
+                self._fields = None
+        self.boldness[block] = min(boldness * math.exp(2 * (float(accepted.mean()) - ACCEPTANCE)), 4)
+
+    def cross(self) -> None:
+        """At every instant, let neighbours exchange their futures. This is how ends re-pair."""
+        x = self.x
+        steps, dim, n = len(x) - 1, *x.shape[1:]
+        order = (x[:-1] * x.new_empty(steps, dim, 1).normal_()).sum(1).argsort(1)
+        ranks = torch.arange(n, device=x.device)
+        mates = torch.where((ranks ^ 1) < n, ranks ^ 1, ranks)
+        partner = torch.empty_like(order).scatter_(1, order, order[:, mates])
+        extra = self.action.rewiring(x, partner)
+        accepted = _accept(extra + extra.gather(1, partner)).gather(1, partner.minimum(ranks))
+        links, rows = torch.where(accepted, partner, ranks), [ranks]
+        for link in links:
+            rows.append(link[rows[-1]])
+        self.x = x.gather(2, torch.stack(rows)[:, None].expand_as(x))
+        self.forget()
+
+    def hop(self) -> None:
+        """Carry whole paths from one typical route to another, over whatever lies between."""
+        x, action = self.x, self.action
+        bends = (x - Blocks([0, len(x) - 1], action.elapsed).line(x)).flatten(0, 1).T
+        routes = bends[torch.randperm(len(bends))[:ROUTES]]
+        for _ in range(3):
+            members = torch.nn.functional.one_hot(_nearest(bends, routes), len(routes)).to(x).T
+            routes = members @ bends / members.sum(1, keepdim=True).clamp_min(1)
+        wanted = torch.randint(len(routes), (len(bends),), device=x.device)
+        shift = routes[wanted] - routes[_nearest(bends, routes)]
+        proposal = x + shift.T.reshape(x.shape)
+        before, field, slope = self._costs()
+        speeds = proposal.diff(dim=0).square() - x.diff(dim=0).square()
+        extra = (speeds / (2 * action.variance)).sum(1) + action.obstacles(proposal) - before
+        if slope is not None:
+            extra += action.fields(proposal)[0] - field
+        # The way back is only proposed from the route that the path was sent to.
+        accepted = _accept(extra.sum(0)) & (_nearest(bends + shift, routes) == wanted)
+        self.x = torch.where(accepted, proposal, x)
+        self.forget()
+
+    def slope(self) -> Tensor | None:
+        """The gradient of the action's smooth part, if it has one."""
+        return self._costs()[2]
+
+    def _costs(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        if self._obstacles is None:
+            self._obstacles = self.action.obstacles(self.x)
+        if not self.action.has_fields:
+            return self._obstacles, self._obstacles, None
+        self._fields = self._fields or self.action.fields(self.x)
+        return self._obstacles, *self._fields
+
+    def _smoothed(self, slope: Tensor, blocks: Blocks) -> Tensor:
+        """The covariance of the blocks' Brownian bridges, times `slope`."""
+        rise = torch.zeros_like(slope)
+        rise[1:] = _running_sum(slope[:-1].clone()) * -self.action.variance
+        return _running_sum(rise).sub_(blocks.line(rise))
+
+
+def _running_sum(x: Tensor) -> Tensor:
+    """cumsum over the first axis, in place; torch's own does not vectorise across the others."""
+    rows = x.unbind()
+    for before, row in zip(rows, rows[1:], strict=False):
+        row += before
+    return x
+
+
+def _accept(extra_cost: Tensor) -> Tensor:
+    return torch.rand_like(extra_cost).log_().neg_() > extra_cost
+
+
+def _nearest(points: Tensor, centres: Tensor) -> Tensor:
+    return (centres.square().sum(1) - 2 * points @ centres.T).argmin(1)

@@ -1,0 +1,50 @@
+"""What a loss sees.
+
+Everything is told from the side of the policy that ran: column 0 of a value or a control is its
+own, and column 1 belongs to the opposite direction, which is learning. So a loss is written once.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+from tdcfm.nets import Fields
+
+
+class Matches(NamedTuple):
+    """Points of the interpolant's bridges, with regression targets in units of a control."""
+
+    net: Fields
+    target: Tensor  # (n, 2, d) for the two controls, or (n, 1, d) for (Z - Z-hat) / 2
+    weight: Tensor  # (n, 2) or (n, 1); zero where a target must not be used
+
+
+class Transitions(NamedTuple):
+    """Single steps of the policy's paths."""
+
+    before: Fields
+    after: Fields
+    move: Tensor  # (n, d): (dX - f dt) / sigma
+    control: Tensor  # (n, d): Z when the step was taken
+    bend: Tensor  # (n, d): how much f changed over the step, over sigma
+    cost: Tensor  # (n,): F
+    weight: Tensor  # (n,): zero once a path has touched a wall
+    target: Tensor  # (n, 2): the multi-step TD targets after the step, for Y-hat and Y + Y-hat
+    dt: float
+    divergence: Tensor | None = None  # (n,): div(sigma Z-hat - f); None to do without
+
+    @property
+    def noise(self) -> Tensor:
+        """dW, (n, d)."""
+        return self.move - self.control * self.dt
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One update's data. A part is present only if a loss names it in `uses`."""
+
+    horizon: float
+    bridges: Matches = None  # type: ignore[assignment]
+    on_policy: Transitions = None  # type: ignore[assignment]
+    replay: Transitions = None  # type: ignore[assignment]

@@ -1,0 +1,124 @@
+"""Where the crowd roughly is at each time, so that nets can work in coordinates that follow it."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tdcfm.blobs import Blobs, principal_axes
+from tdcfm.sde import Clock
+from tdcfm.tune import P
+
+SMOOTHING = 0.04  # of the horizon
+GROUPING_AXES = 6  # of whole paths, along which they are sorted into groups
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Moving Gaussian blobs fitted to paths, diagonal in (x - center) @ axes, and their clock."""
+
+    horizon: float
+    sigma: Tensor  # (steps + 1,)
+    center: Tensor  # (d,)
+    axes: Tensor | None  # (d, d); None for the coordinate axes
+    weights: Tensor  # (k,)
+    means: Tensor  # (steps + 1, k, d)
+    variances: Tensor  # (steps + 1, k, d)
+    has_drift: bool  # whether the surroundings begin with f
+    shapes: int  # how many pairs of distance and normal follow
+
+    @classmethod
+    def fit(cls, paths: Tensor, clock: Clock, has_drift: bool = False, shapes: int = 0) -> "Frame":
+        """Follow paths (instants, n, d), which may be on a coarser clock than `clock`."""
+        few = paths[torch.linspace(0, len(paths) - 1, 5, dtype=torch.float64).round().long()]
+        center = few.mean((0, 1))
+        spreads = few - few.mean(1, keepdim=True)
+        axes = principal_axes(spreads[torch.arange(few.shape[1]) % 5, torch.arange(few.shape[1])])
+        shares = _groups(spreads.transpose(0, 1).flatten(1))
+        weights = shares.mean(1)
+        shares = shares / shares.sum(1, keepdim=True)
+        means, variances = [], []
+        for x in paths:
+            z = (x - center if axes is None else (x - center) @ axes).double()
+            means.append(shares @ z)
+            variances.append((shares @ z.square() - means[-1].square()).clamp_min(0))
+        smooth, nearest = _smoothers(len(paths), clock.steps + 1)
+        mean, variance = (torch.stack(table).flatten(1) for table in (means, variances))
+        step = torch.tensor(clock.variance, dtype=torch.float64)
+        rate = torch.cat([step[:1], (step[1:] + step[:-1]) / 2, step[-1:]]) / clock.dt
+        variance = (smooth.to(mean) @ variance).maximum(0.5 * variance[nearest])
+        variance = variance.maximum(rate[:, None].to(mean) * clock.dt)
+        tables = (t.reshape(clock.steps + 1, len(shares), -1) for t in (smooth.to(mean) @ mean, variance))
+        mean, variance = (table.to(paths) for table in tables)
+        sigma = rate.sqrt().to(paths)
+        return cls(clock.horizon, sigma, center, axes, weights.to(paths), mean, variance, has_drift, shapes)
+
+    @property
+    def dim(self) -> int:
+        return len(self.center)
+
+    @property
+    def dt(self) -> float:
+        return self.horizon / (len(self.sigma) - 1)
+
+    @cached_property
+    def noise(self) -> float:
+        """The integral of sigma^2 over the horizon."""
+        return float(self.sigma.square().mean()) * self.horizon
+
+    @cached_property
+    def extents(self) -> Tensor:
+        """The spread (d,) of all paths along each of the frame's axes."""
+        return (self.weights @ (self.means.square() + self.variances)).mean(0).sqrt()
+
+    @cached_property
+    def extent(self) -> float:
+        """One length for the whole problem: the largest of `extents`."""
+        return float(self.extents.max())
+
+    def to(self, device: torch.device | str) -> "Frame":
+        """This frame on another device."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        moved: dict[str, Any] = {k: v.to(device) for k, v in values.items() if torch.is_tensor(v)}
+        return replace(self, **moved)
+
+    def at(self, table: Tensor, t: Tensor) -> Tensor:
+        """Rows of a table over the clock, interpolated at times (b,)."""
+        tick = (t / self.dt).clamp(0, len(table) - 1)
+        row = tick.long().clamp_max(len(table) - 2)
+        share = (tick - row).reshape(-1, *[1] * (table.ndim - 1))
+        return table[row].lerp(table[row + 1], share.to(table))
+
+    def turn(self, vectors: Tensor) -> Tensor:
+        """Vectors along the frame's axes."""
+        return vectors if self.axes is None else vectors @ self.axes
+
+    def turn_back(self, vectors: Tensor) -> Tensor:
+        """The inverse of `turn`."""
+        return vectors if self.axes is None else vectors @ self.axes.T
+
+
+def _groups(features: Tensor) -> Tensor:
+    """Soft memberships (k, n) of paths that go much the same way."""
+    few = features[:8192]
+    leading = torch.svd_lowrank(few, min(GROUPING_AXES + 4, *few.shape), niter=3)[2]
+    reduced = features @ leading[:, :GROUPING_AXES]
+    blobs = Blobs.fit(reduced[:8192], most=P("blobs", 16))
+    shares = blobs.joint(blobs.local(reduced)).double().softmax(0)
+    return shares[shares.sum(1) > min(20, 0.5 * len(features))]
+
+
+def _smoothers(known: int, wanted: int) -> tuple[Tensor, Tensor]:
+    """Local quadratic regression from one even clock to another, and each instant's nearest row.
+
+    It is exact for a Brownian bridge's moments, and narrows towards the ends to keep them.
+    """
+    there, here = (torch.linspace(0, 1, n, dtype=torch.float64) for n in (known, wanted))
+    width = (here.minimum(1 - here) / 2).clamp_max(P("smooth", SMOOTHING)).clamp_min(0.6 / (known - 1))
+    gap = (there - here[:, None]) / width[:, None]
+    weight = (-0.5 * gap.square()).exp()
+    powers = torch.stack([torch.ones_like(gap), gap, gap.square()], 1)
+    fitted = torch.linalg.solve(powers * weight[:, None] @ powers.mT, powers * weight[:, None])
+    return fitted[:, 0], (here * (known - 1)).round().long()

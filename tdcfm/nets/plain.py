@@ -1,0 +1,41 @@
+"""The paper's nets: plain perceptrons on (t, x), one for each job."""
+
+import torch
+from torch import Tensor, nn
+
+from tdcfm.nets.base import Fields, ValueNet, perceptron
+from tdcfm.nets.frame import Frame
+
+
+class PlainNet(ValueNet):
+    """One critic for each direction, with `actor` a net for each control, and with `flow` the
+    paper's separate flow net. It takes nothing from the frame but the problem's scales.
+    """
+
+    def __init__(
+        self, frame: Frame, width: int = 64, depth: int = 2, actor: bool = False, flow: bool = False
+    ) -> None:
+        super().__init__(frame, width=width, depth=depth, actor=actor, flow=flow)
+        hidden = [1 + frame.dim, *[width] * depth]
+        self.critics = nn.ModuleList(perceptron([*hidden, 1]) for _ in range(2))
+        self.actors = nn.ModuleList(perceptron([*hidden, frame.dim]) for _ in range(2 * actor))
+        self.flow = perceptron([*hidden, frame.dim]) if flow else None
+        self.value_unit = frame.extent**2 / frame.noise
+        self.control_unit = (self.value_unit / frame.horizon) ** 0.5
+
+    def forward(self, t: Tensor, x: Tensor) -> Tensor:
+        inputs = self._scaled(t, x)
+        return self.value_unit * torch.cat([critic(inputs) for critic in self.critics], 1)
+
+    def fields(self, encoded: Tensor) -> Fields:
+        t, x = encoded[:, 0], encoded[:, 1:]
+        inputs = self._scaled(t, x)
+        flow = self.control_unit * self.flow(inputs) if self.flow else None
+        if not self.actors:
+            return super().fields(encoded)._replace(flow=flow)
+        control = torch.stack([actor(inputs) for actor in self.actors], 1)
+        return Fields(self(t, x), self.control_unit * control, flow)
+
+    def _scaled(self, t: Tensor, x: Tensor) -> Tensor:
+        clock = 3 * (t[:, None] / self.frame.horizon - 0.5)
+        return torch.cat([clock, (x - self.frame.center) / self.frame.extent], 1)

@@ -1,0 +1,92 @@
+"""How much work a problem gets: the sizes that a solver leaves open."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+
+from tdcfm.blobs import Blobs
+from tdcfm.checks import MAX_NUMBERS
+from tdcfm.geometry.shape import length
+from tdcfm.interactions.guard import KEEP_OUT_MARGIN
+from tdcfm.interpolants import Scene
+from tdcfm.interpolants.optimised import CROSSING_DIMS
+from tdcfm.interpolants.routes import Terrain, find_routes, on_clock
+from tdcfm.problem import Problem
+from tdcfm.tune import P
+
+if TYPE_CHECKING:
+    from tdcfm.solvers.fbsde.solver import FBSDESolver
+
+PATH_NUMBERS = 2**26  # in one array of training paths: 256 MB in float32
+FEWEST_STEPS, MOST_STEPS = 100, 2000  # that the solver chooses for itself
+TRAINING_STEPS = (24, 300)  # training takes a coarser clock than sampling to stay within memory
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`FBSDESolver`'s sizes, all filled in."""
+
+    steps: int
+    training_steps: int
+    rounds: int
+    pairs: int
+    paths: int
+    warm_up: int
+    updates: int
+
+    @classmethod
+    def of(cls, solver: "FBSDESolver", problem: Problem) -> "Budget":
+        """Give more to ends with several modes, to crowds, and to many dimensions."""
+        ends = [problem.draw(end, 2048).to(problem.dtype) for end in (problem.source, problem.target)]
+        blobs = [Blobs.fit(points) for points in ends]
+        steps = problem.steps or _steps(problem, ends, blobs)
+        high = problem.dim > CROSSING_DIMS
+        intricate = max(len(each.means) for each in blobs) > 1 or problem.uses_population
+        size = P("size", 4 if high else 2 if intricate else 1)
+        fewest, most = TRAINING_STEPS
+        pairs = solver.pairs or P("pairs", 4096) * size
+        training_steps = min(steps, most, max(fewest, PATH_NUMBERS // (pairs * problem.dim)))
+        if high and problem.walls:
+            training_steps = max(training_steps, min(steps, FEWEST_STEPS))
+        numbers = (training_steps + 1) * problem.dim
+        pairs = solver.pairs or min(pairs * FEWEST_STEPS // max(training_steps, FEWEST_STEPS) * (1 + (training_steps > 150)), PATH_NUMBERS // numbers)
+        paths = solver.paths or max(pairs // P("pathdiv", 8), 32)
+        if max(pairs, paths) * numbers > MAX_NUMBERS / 8:
+            raise ValueError(
+                f"{max(pairs, paths):,} paths of {training_steps} steps in {problem.dim} dimensions "
+                f"would not fit in memory; ask for at most {MAX_NUMBERS // 8 // numbers:,}"
+            )
+        return cls(
+            steps,
+            training_steps,
+            rounds=solver.rounds or (P("rounds", 3) if high else 1),
+            pairs=pairs,
+            paths=paths,
+            warm_up=P("warm", 400) * size if solver.warm_up is None else solver.warm_up,
+            updates=solver.updates or P("upd", 150) * size,
+        )
+
+
+def _steps(problem: Problem, ends: list[torch.Tensor], blobs: list[Blobs]) -> int:
+    """Enough steps for one step's noise to be small beside the ends and the narrowest passage."""
+    clock = problem.clock(FEWEST_STEPS)
+    noise = max(clock.variance) * clock.steps
+    narrowest = min(float(each.log_weights.exp() @ each.variances.amax(1)) for each in blobs)
+    steps = min(10 * noise / max(narrowest, 1e-300), 4 * FEWEST_STEPS)
+    if problem.walls:
+        scene, (x0, x1) = Scene(problem, clock, clock.steps), (points[:64] for points in ends)
+        corners, terrain = find_routes(scene, x0, x1), Terrain(scene, x0, x1)
+        x = on_clock(corners, torch.linspace(0, 1, 4 * FEWEST_STEPS).to(x0))
+        points, stride = x.flatten(0, 1), math.sqrt(noise / FEWEST_STEPS)
+        room = terrain.room(points)[0]
+        for _ in range(8):  # climb towards the middle of the passage
+            further = points + stride * terrain.room(points)[1]
+            gained = terrain.room(further)[0]
+            points, room = torch.where((gained > room)[:, None], further, points), gained.maximum(room)
+        passage = float(room.reshape(x.shape[:2]).amin(0).median())
+        journey = float(length(x.diff(dim=0)).sum(0).mean())
+        if passage > 0:
+            steps = max(steps, noise * ((KEEP_OUT_MARGIN + 1) / passage) ** 2, 2 * journey / passage)
+    return min(max(FEWEST_STEPS, 50 * round(steps / 50)), MOST_STEPS)

@@ -1,0 +1,33 @@
+"""How far the mean field is from settled."""
+
+import torch
+from torch import Tensor
+
+from tdcfm.population import Population
+from tdcfm.solvers.fbsde.plan import NeuralPlan
+
+INSTANTS = 16
+
+
+@torch.no_grad()
+def unsettled(plan: NeuralPlan, paths: Tensor) -> dict[str, float]:
+    """Compare the crowd that the plan assumes with the one that its own paths make.
+
+    The residual is what the difference does to a path's cost, in nats, sampling noise included;
+    the scale is how much the crowd's part of that cost varies between agents.
+    """
+    problem, residual, scale = plan.problem, 0.0, 0.0
+    for share in ((k + 0.5) / INSTANTS for k in range(INSTANTS)):
+        row = round(share * (len(paths) - 1))
+        t, x = problem.horizon * row / (len(paths) - 1), paths[row]
+        assumed, made = plan.population(t), Population(x)
+        before, after = (problem.field_cost(t, x, crowd) for crowd in (assumed, made))
+        residual += float((after - before - (after - before).mean()).abs().mean())
+        scale += float((after - after.mean()).abs().mean())
+        if problem.dynamics.uses_population:
+            before, after = (problem.base_drift(t, x, crowd) for crowd in (assumed, made))
+            price = 1 / (2 * problem.dynamics.noise(t) ** 2 * len(x))
+            residual += price * float((after - before).square().sum())
+            scale += price * float(after.square().sum())
+    dt = problem.horizon / INSTANTS
+    return {"mean_field_residual": residual * dt, "mean_field_scale": scale * dt}

@@ -1,0 +1,64 @@
+"""End points for training, with as little sampling noise as can be had cheaply."""
+
+import torch
+from torch import Tensor
+
+from tdcfm.blobs import Blobs
+from tdcfm.marginals import Marginal, Samples
+from tdcfm.problem import Problem
+
+SURPLUS = 8  # points drawn for each one that is kept
+DRAWN_NUMBERS = 2**24
+FEW_SAMPLES = 1000  # below this, an end's samples are blurred so that new starts are covered
+
+
+def draw_evenly(problem: Problem, end: Marginal, n: int, like: Tensor) -> Tensor:
+    """n points of an end, stratified so that every region has very nearly its share."""
+    surplus = max(1, min(SURPLUS, DRAWN_NUMBERS // (n * problem.dim)))
+    points = _draw(problem, end, surplus * n).to(like)
+    cells = points[None]
+    while len(cells) < n / 16 and cells.shape[1] % 2 == 0 and surplus > 1:
+        widest = cells[:, :64].var(1).argmax(1)[:, None, None]
+        order = cells.gather(2, widest.expand(-1, cells.shape[1], 1)).argsort(1)
+        cells = cells.gather(1, order.expand_as(cells)).reshape(2 * len(cells), -1, problem.dim)
+    kept = cells.flatten(0, 1)[int(torch.randint(surplus, ())) :: surplus]
+    return kept[torch.randperm(n)]
+
+
+def repaired(problem: Problem, end: Marginal, paths: Tensor) -> Tensor:
+    """Paths (instants, n, d) sheared and resampled until their last points fit `end` blob by blob."""
+    shift, weights = _correction(problem, end, paths[-1])
+    paths.addcmul_(torch.linspace(0, 1, len(paths)).to(paths)[:, None, None], shift)
+    marks = (torch.arange(len(weights)).to(weights) + 0.5) * weights.mean()
+    return paths[:, torch.searchsorted(weights.cumsum(0), marks).clamp_max(len(weights) - 1)]
+
+
+def _correction(problem: Problem, end: Marginal, points: Tensor) -> tuple[Tensor, Tensor]:
+    """Shifts (n, d) and weights (n,) that give points the end's moments and shares, blob by blob."""
+    count = min(200_000, DRAWN_NUMBERS // problem.dim)
+    truth = _draw(problem, end, count).to(points)
+    blobs = Blobs.fit(truth[:8192], most=16)
+    wanted, z = blobs.refit(truth), blobs.local(points)
+    found, shares = blobs.refit(points), blobs.joint(z).softmax(0).T
+    stretch = (wanted.variances / found.variances).sqrt().clamp(0, 2)
+    shift = shares @ (wanted.means - stretch * found.means) + (shares @ stretch - 1) * z
+    weights = shares @ (wanted.log_weights - found.log_weights).exp()
+    return shift if blobs.axes is None else shift @ blobs.axes.T, weights
+
+
+def _draw(problem: Problem, end: Marginal, n: int) -> Tensor:
+    points = problem.draw(end, n)
+    if not isinstance(end, Samples) or not 1 < len(end.points) < FEW_SAMPLES:
+        return points
+    # Move each point part of the way to a fresh draw from its blob, which keeps the blob's moments.
+    blobs, blur = end.blobs, min(0.7, 4 / len(end.points) ** 0.5)
+    z = blobs.local(points)
+    blob = torch.multinomial(blobs.joint(z).softmax(0).T, 1)[:, 0]
+    shift = ((1 - blur**2) ** 0.5 - 1) * (z - blobs.means[blob])
+    shift += blur * blobs.variances[blob].sqrt() * torch.randn_like(z)
+    blurred = points + (shift if blobs.axes is None else shift @ blobs.axes.T)
+    t = 0.0 if end is problem.source else problem.horizon
+    for wall in problem.walls:
+        ends = (wall.local(t, v.to(problem.dtype)) for v in (points, blurred))
+        blurred = torch.where(wall.shape.touches(*ends)[:, None], points, blurred)
+    return blurred

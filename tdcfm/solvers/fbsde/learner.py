@@ -1,0 +1,150 @@
+"""A net in training, with its optimiser and replay buffers: Algorithm 1's inner loops."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from tdcfm.interpolants import Bridges, Scene
+from tdcfm.nets import Frame, ValueNet
+from tdcfm.solvers.fbsde.budget import Budget
+from tdcfm.solvers.fbsde.ends import draw_evenly
+from tdcfm.solvers.fbsde.experience import Side
+from tdcfm.solvers.fbsde.optimiser import Soap
+from tdcfm.solvers.fbsde.plan import NeuralPlan
+from tdcfm.solvers.fbsde.replay import Draw, Record, draws
+from tdcfm.tune import P
+
+if TYPE_CHECKING:
+    from tdcfm.solvers.fbsde.solver import FBSDESolver
+
+RAMP = 20  # updates over which the learning rate rises; it then falls to zero
+
+
+class Diverged(ArithmeticError):
+    """Training has produced numbers that are not finite."""
+
+
+class Learner:
+    """`total` is the number of updates that it will make. `crowd` is (instants, n, d) or None."""
+
+    def __init__(
+        self,
+        solver: "FBSDESolver",
+        budget: Budget,
+        scene: Scene,
+        frame: Frame,
+        crowd: Tensor | None,
+        total: int,
+    ) -> None:
+        self.solver, self.budget, self.scene, self.total = solver, budget, scene, total
+        net = solver.net(frame)
+        if not isinstance(net, ValueNet):
+            raise ValueError(f"net must build a ValueNet from a Frame, not a {type(net).__name__}")
+        self.plan = NeuralPlan(scene.problem, net.to(frame.center), budget.steps, crowd)
+        self.optimiser = Soap(net.parameters(), scene.team, rotate=solver.optimiser == "soap")
+        self.uses = {part for _, loss in solver.loss.terms() for part in loss.uses}
+        self.crowd_settled = False
+        self.bridges: list[Record] = []
+        self.replay: list[list[Record]] = [[], []]  # of each direction's steps
+
+    def side(self, backward: bool) -> Side:
+        """The plan as seen from one end."""
+        return Side(self.plan, self.scene.clock, backward, self.solver.divergence)
+
+    def warm_up(self, bridges: Bridges) -> dict[str, float]:
+        """Flow matching on bridges between the true ends, which teach both directions."""
+        self.crowd_settled = bridges.crowds is not None
+        if "bridges" not in self.uses:
+            return {}
+        self.bridges.append(self.side(False).matches(bridges, teach_both=True))
+        return self._learn(self.side(False), self.budget.warm_up, bridges=self._matches())
+
+    def half_stage(self, backward: bool) -> dict[str, float]:
+        """Run one direction's policy, and train the other on what it did."""
+        solver, side, team = self.solver, self.side(backward), self.scene.team
+        paths, drifts = self.simulate(backward, team.share(self.budget.paths))
+        if self.plan.crowd is not None and not self.crowd_settled:
+            self._follow(side.ordered(paths))
+            side = self.side(backward)
+        sources = {}
+        if "bridges" in self.uses:
+            scene = replace(self.scene, crowds=self.plan.crowds)
+            bridges = solver.interpolant.reconnect(scene, side.ordered(paths))
+            self.bridges = [*self.bridges[-2 * solver.memory :], side.matches(bridges, teach_both=False)]
+            sources["bridges"] = self._matches()
+        replay = self.replay[backward]
+        replay[:] = [*replay, side.transitions(paths, drifts)][-solver.memory :]
+        # Beside flow matching's quiet targets, the steps' noisy ones deserve less of the time.
+        size = team.share(solver.batch // (P("sb", 12) if "bridges" in self.uses and self.budget.warm_up else 1))
+        for name, records in (("on_policy", replay[-1:]), ("replay", replay)):
+            if name in self.uses:
+                sources[name] = draws(records, size, steps=True, raw=solver.divergence is not None)
+        return self._learn(side, self.budget.updates, **sources)
+
+    def simulate(self, backward: bool, n: int) -> tuple[Tensor, Tensor]:
+        """n fresh paths of one direction's policy, and their drifts, on that direction's clock."""
+        problem, like = self.scene.problem, self.plan.net.frame.center
+        starts = draw_evenly(problem, problem.target if backward else problem.source, n, like)
+        paths, drifts = self.side(backward).simulate(starts)
+        self._check(paths[-1].square().sum())
+        return paths, drifts
+
+    def state(self) -> dict[str, Any]:
+        """Everything that changes, with every process's paths."""
+
+        def saved(records: list[Record]) -> list[dict[str, Tensor]]:
+            gather = self.scene.team.gather
+            return [{k: gather(v[None]) for k, v in record.saved.items()} for record in records]
+
+        return {
+            "weights": dict(self.plan.net.state_dict()),
+            "optimiser": self.optimiser.state(),
+            "crowd_settled": self.crowd_settled,
+            "records": [saved(records) for records in (self.bridges, *self.replay)],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Carry on from a saved `state`."""
+        net, rank = self.plan.net, self.scene.team.rank
+        net.load_state_dict(state["weights"])
+        self.optimiser.restore(state["optimiser"])
+        self.crowd_settled = state["crowd_settled"]
+        self.bridges, *self.replay = (
+            [Record(net, **{k: v[rank].to(self.plan.device) for k, v in r.items()}) for r in saved]
+            for saved in state["records"]
+        )
+
+    def _matches(self) -> Iterator[Draw]:
+        return draws(self.bridges, self.scene.team.share(self.solver.batch))
+
+    def _follow(self, paths: Tensor) -> None:
+        """Let the policy's paths take the place of the oldest part of the crowd."""
+        crowd: Any = self.plan.crowd
+        fresh = self.scene.crowd_sample(paths)[:, : crowd.shape[1] // 2]
+        self.plan = replace(self.plan, crowd=torch.cat([fresh, crowd], 1)[:, : crowd.shape[1]])
+
+    @torch.enable_grad()
+    def _learn(self, side: Side, updates: int, **sources: Iterator[Draw]) -> dict[str, float]:
+        """Update on every loss whose data are among `sources`, and give each one's mean."""
+        terms = [(w, loss) for w, loss in self.solver.loss.terms() if set(loss.uses) <= set(sources)]
+        if not terms or not updates:
+            return {}
+        like = self.plan.net.frame.center
+        weights, sums = like.new_tensor([weight for weight, _ in terms]), like.new_zeros(len(terms))
+        for _ in range(updates):
+            batch = side.batch({name: next(source) for name, source in sources.items()})
+            values = torch.stack([loss(batch) for _, loss in terms])
+            done = self.optimiser.count
+            rate = self.solver.learning_rate * min((done + 1) / RAMP, 1 - done / self.total)
+            self.optimiser.step(weights @ values, rate)
+            sums += values.detach()
+        self._check(sums.sum() + sum(p.detach().sum() for p in self.plan.net.parameters()))
+        means = (self.scene.team.average(sums) / updates).tolist()
+        return {type(loss).__name__: mean for (_, loss), mean in zip(terms, means, strict=True)}
+
+    def _check(self, number: Tensor) -> None:
+        if not self.scene.team.average(number.reshape(1)).isfinite():
+            raise Diverged
