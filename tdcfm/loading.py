@@ -1,5 +1,6 @@
 """Reads a saved solution."""
 
+from dataclasses import replace
 from os import PathLike
 
 from torch.nn import Module
@@ -12,7 +13,10 @@ from tdcfm.storage.codec import MissingCode
 
 
 def load(
-    path: str | PathLike[str], problem: Problem | None = None, net: type[Module] | None = None
+    path: str | PathLike[str],
+    problem: Problem | None = None,
+    net: type[Module] | None = None,
+    device: str = "cpu",
 ) -> Solution:
     """The solution that `Solution.save` wrote to `path`. It draws the same samples as before.
 
@@ -23,6 +27,7 @@ def load(
         problem: The problem that was solved, if it holds functions or subclasses of the user's.
             A problem that differs from it is refused.
         net: The user's subclass of `ValueNet`, if the solver was given one.
+        device: Where to evaluate the solution, wherever it was trained.
     """
     if not isinstance(problem, Problem | None):
         raise ValueError(f"problem must be the Problem that was solved, not {problem!r}")
@@ -36,6 +41,7 @@ def load(
     solution: Solution = tree["forward"]
     if problem and (difference := identity.difference(problem, solution.problem, tree["record"])):
         raise ValueError(f"{path} solves another problem: {difference}")
+    solution = replace(solution, plan=solution.plan.to(device))
     return solution.reversed() if tree["reversed"] else solution
 
 
