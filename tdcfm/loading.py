@@ -41,7 +41,8 @@ def load(
     solution: Solution = tree["forward"]
     if problem and (difference := identity.difference(problem, solution.problem, tree["record"])):
         raise ValueError(f"{path} solves another problem: {difference}")
-    solution = replace(solution, plan=solution.plan.to(device))
+    if str(solution.plan.device) != device:
+        solution = replace(solution, plan=solution.plan.to(device))
     return solution.reversed() if tree["reversed"] else solution
 
 

@@ -6,7 +6,48 @@ the right-hand side. A field added later needs a default, so that older files st
 
 from importlib import import_module
 
-PARTS = {}
+PARTS = {
+    "Box": "tdcfm.geometry.Box",
+    "Disc": "tdcfm.geometry.Disc",
+    "FloorPlan": "tdcfm.geometry.FloorPlan",
+    "OccupancyMap": "tdcfm.geometry.OccupancyMap",
+    "Polygon": "tdcfm.geometry.Polygon",
+    "Quadric": "tdcfm.geometry.Quadric",
+    "SignedDistance": "tdcfm.geometry.SignedDistance",
+    "Complement": "tdcfm.geometry.shape.Complement",
+    "Union": "tdcfm.geometry.shape.Union",
+    "Gaussian": "tdcfm.marginals.Gaussian",
+    "Mixture": "tdcfm.marginals.Mixture",
+    "Samples": "tdcfm.marginals.Samples",
+    "TorchDistribution": "tdcfm.marginals.TorchDistribution",
+    "Uniform": "tdcfm.regions.Uniform",
+    "Congestion": "tdcfm.interactions.Congestion",
+    "DensityCost": "tdcfm.interactions.DensityCost",
+    "Entropy": "tdcfm.interactions.Entropy",
+    "Obstacle": "tdcfm.interactions.Obstacle",
+    "Pairwise": "tdcfm.interactions.Pairwise",
+    "StateCost": "tdcfm.interactions.StateCost",
+    "ReversedInteraction": "tdcfm.interactions.base.ReversedInteraction",
+    "Sum": "tdcfm.interactions.base.Sum",
+    "ReversedMotion": "tdcfm.interactions.obstacle.ReversedMotion",
+    "Brownian": "tdcfm.sde.Brownian",
+    "Clock": "tdcfm.sde.Clock",
+    "CosineSchedule": "tdcfm.sde.CosineSchedule",
+    "LinearDrift": "tdcfm.sde.LinearDrift",
+    "LinearSchedule": "tdcfm.sde.LinearSchedule",
+    "MeanField": "tdcfm.sde.MeanField",
+    "Opinion": "tdcfm.sde.Opinion",
+    "ReversedDynamics": "tdcfm.sde.dynamics.ReversedDynamics",
+    "Problem": "tdcfm.problem.Problem",
+    "Frame": "tdcfm.nets.Frame",
+    "GuidedNet": "tdcfm.nets.GuidedNet",
+    "PlainNet": "tdcfm.nets.PlainNet",
+    "NeuralPlan": "tdcfm.solvers.fbsde.plan.NeuralPlan",
+    "GridPlan": "tdcfm.solvers.grid.plan.GridPlan",
+    "Layout": "tdcfm.solvers.grid.layout.Layout",
+    "Mesh": "tdcfm.solvers.grid.mesh.Mesh",
+    "Solution": "tdcfm.solution.Solution",
+}
 
 # For each torch distribution: the arguments that rebuild it.
 DISTRIBUTIONS = {
