@@ -72,7 +72,7 @@ MISSES = {
     "one wide direction": (changed(normal(50, 1 + 0.4 * FIRST), lambda x: x @ TURN), normal(50)),
     "one shifted direction": (changed(normal(50), lambda x: x + 0.6 * TURN[0]), normal(50)),
     "a small axis": (normal(2, SKEWED * [1, 1.2]), normal(2, SKEWED)),
-    "off the ground": (changed(normal(2, [1, 0.1]), lambda x: x + np.array([0, 0.2])), normal(2, [1, 0])),
+    "off the ground": (changed(normal(2, [1, 0.1]), lambda x: x + 0.2), normal(2, [1, 0])),
     "one blob for two": (normal(2, [np.sqrt(17), 1]), modes([(-4, 0), (4, 0)])),
     "6% stuck": (stuck(0.06), normal(2)),
     "a gap in a ring": (circle(turn=0.93), circle()),

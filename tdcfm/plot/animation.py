@@ -45,32 +45,36 @@ def animate(
     figure.set_dpi(80)
     canvas = FigureCanvasAgg(figure)
 
-    # What does not move is drawn once.
-    draw_obstacles(ax, view, only="fixed")
-    dots(ax, view.place(solution.problem.horizon, view.target), TARGET, alpha=0.15)
+    # What does not move is drawn once, unless a cost that may change is shaded beneath it.
+    fixed = draw_obstacles(ax, view, only="fixed")
+    fixed.append(dots(ax, view.place(solution.problem.horizon, view.target), TARGET, alpha=0.15))
     title = ax.set_title("t = 0", loc="left", animated=True)
     canvas.draw()
     background = canvas.copy_from_bbox(figure.bbox)
+    clock, x = array(paths.t), array(paths.x)
 
-    clock, x, pictures = array(paths.t), array(paths.x), []
-    for t in np.linspace(clock[0], clock[-1], frames).tolist():
+    def picture(t: float) -> Image.Image:
         k, part = divmod(float(np.interp(t, clock, np.arange(len(clock)))), 1)
         now = (1 - part) * x[int(k)] + part * x[min(int(k) + 1, len(x) - 1)]
-        moving = [draw_cost(ax, view, t), *draw_obstacles(ax, view, t, only="moving")]
+        shading = draw_cost(ax, view, t)
+        moving = draw_obstacles(ax, view, t, only="moving")
         moving.append(draw_bodies(ax, view, view.place(t, now), CROWD, radius))
         title.set_text(f"t = {t:.3g}")
         canvas.restore_region(background)
-        ax.draw_artist(title)
-        for artist in filter(None, moving):
+        for artist in [*([ax.patch, shading, *fixed] if shading else []), *moving, title]:
             if hasattr(artist, "do_3d_projection"):
                 artist.do_3d_projection()
             ax.draw_artist(artist)
+        for artist in filter(None, [shading, *moving]):
             artist.remove()
-        pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
     # One palette for all frames is several times faster, and does not flicker.
-    palette = pictures[frames // 2].quantize(128)
-    first, *rest = (each.quantize(palette=palette, dither=Image.Dither.NONE) for each in pictures)
+    palette = picture(float(clock.mean())).quantize(128)
+    first, *rest = (
+        picture(t).quantize(palette=palette, dither=Image.Dither.NONE)
+        for t in np.linspace(clock[0], clock[-1], frames).tolist()
+    )
     gif, delays = io.BytesIO(), [delay] * (frames - 1) + [PAUSE]
     first.save(
         gif, "GIF", save_all=True, append_images=rest, duration=delays, loop=0, optimize=False

@@ -108,10 +108,11 @@ def final(
         if len(ends):
             ax.hist(ends, edges, density=True, color=CROWD, histtype="step", label="final crowd")
     else:
+        view = view.around(array(paths.x[-1]))
         figure, (ax,) = view.panels(ax=ax)
         draw_obstacles(ax, view, horizon)
-        dots(ax, view.place(horizon, view.target), TARGET, label="target", markersize=4, alpha=0.3)
-        dots(ax, view.place(horizon, paths.x[-1]), CROWD, label="final crowd", markersize=1.6)
+        dots(ax, view.place(horizon, view.target), TARGET, label="target", markersize=5, alpha=0.25)
+        dots(ax, view.place(horizon, paths.x[-1, : n or 2000]), CROWD, label="final crowd")
     legend(ax)
     return figure
 

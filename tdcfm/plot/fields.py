@@ -24,14 +24,17 @@ ARROWS = 30  # along the longer side of a velocity picture
 def density(
     solution: Solution, times: Any = 6, *, n: int | None = None, seed: int = 0, axes: Axes = None
 ) -> Figure:
-    """The smoothed density of n fresh agents at the given `times`, or at so many, evenly spread."""
-    crowd = sample(solution, n or affordable(solution, 8000), seed, _times(solution, times))
+    """The smoothed density of n fresh agents at several times.
+
+    Here and in `value` and `velocity`, `times` is a count, a list, or `Paths` kept at a few times.
+    """
+    crowd = snapshots(solution, times, n or affordable(solution, 6000), seed)
     view = View.of(solution.problem, [crowd], axes, flat=True)
-    snapshots = [_smoothed(view, points) for points in array(crowd.x) @ view.basis]
+    shots = [_smoothed(view, points) for points in array(crowd.x) @ view.basis]
     if solution.problem.dim == 1:
-        return _curves(view, crowd, "density", lambda k, line: snapshots[k])
-    figure, panels = view.panels(len(snapshots))
-    for ax, t, cells in zip(panels, crowd.t.tolist(), snapshots, strict=True):
+        return _curves(view, crowd, "density", lambda k, line: shots[k])
+    figure, panels = view.panels(len(shots))
+    for ax, t, cells in zip(panels, crowd.t.tolist(), shots, strict=True):
         shades = PowerNorm(0.6, 0, 1)
         image = view.image(ax, cells / (cells.max() or 1), cmap="Blues", norm=shades)
         _finish_snapshot(ax, view, t)
@@ -41,7 +44,7 @@ def density(
 
 def value(solution: Solution, times: Any = 6, *, seed: int = 0, axes: Axes = None) -> Figure:
     """Contours of Y(t, x), which agents climb, with the crowd; away from it Y is extrapolated."""
-    crowd = sample(solution, affordable(solution, 200), seed, _times(solution, times))
+    crowd = snapshots(solution, times, 200, seed)
     view = View.of(solution.problem, [crowd], axes, flat=True)
     instants = crowd.t.tolist()
     if solution.problem.dim == 1:
@@ -60,7 +63,7 @@ def value(solution: Solution, times: Any = 6, *, seed: int = 0, axes: Axes = Non
                 *ticks, cells.T, levels, colors="w", linewidths=0.4, linestyles="-", zorder=1
             )
             figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.03, 1)))
-        dots(ax, view.place(t, x), "#d62728", markersize=1.8)
+        dots(ax, view.place(t, x[:200]), "#d62728", markersize=1.8)
         _finish_snapshot(ax, view, t, "Y at ")
     return figure
 
@@ -69,7 +72,7 @@ def velocity(
     solution: Solution, times: Any = 9, *, seed: int = 0, axes: Axes = None, ax: Any = None
 ) -> Figure:
     """Arrows of the noise-free flow, wherever the crowd is at each time, coloured by that time."""
-    crowd = sample(solution, affordable(solution, 500), seed, _times(solution, times))
+    crowd = snapshots(solution, times, affordable(solution, 500), seed)
     view = View.of(solution.problem, [crowd], axes, flat=True)
     figure, (ax,) = view.panels(ax=ax)
     draw_obstacles(ax, view)
@@ -77,7 +80,7 @@ def velocity(
     cell = (span if solution.problem.dim == 1 else span.max()) / ARROWS
     arrows = []
     for t, x in zip(crowd.t.tolist(), crowd.x, strict=True):
-        x = x[x.isfinite().all(1)]
+        x = x[x.isfinite().all(1)][:500]
         x = x[np.unique((view.place(t, x) - view.low) // cell, axis=0, return_index=True)[1]]
         if len(x):  # on a line, the first component is dt/dt
             flow = view.place(1.0, solution.velocity(t, x))
@@ -95,14 +98,17 @@ def velocity(
     return figure
 
 
-def _times(solution: Solution, times: Any) -> list[float]:
-    """A count becomes that many of the clock's own instants."""
-    count = times if isinstance(times, int) else len(as_point(times, "times"))
-    as_count(count, "the number of times", most=MOST_SNAPSHOTS)
-    if not isinstance(times, int):
-        return as_point(times, "times").tolist()
-    steps = np.unique(np.linspace(0, solution.steps, count).round().astype(int))
-    return [solution.clock.times[k] for k in steps]
+def snapshots(solution: Solution, times: Any, n: int, seed: int) -> Paths:
+    """n agents at the given times; a count becomes that many of the clock's own instants."""
+    if isinstance(times, int):
+        steps = np.linspace(0, solution.steps, _few(times)).round().astype(int)
+        times = [solution.clock.times[k] for k in np.unique(steps)]
+    _few(len(times.t if isinstance(times, Paths) else as_point(times, "times")))
+    return times if isinstance(times, Paths) else sample(solution, n, seed, times)
+
+
+def _few(count: int) -> int:
+    return as_count(count, "the number of times", most=MOST_SNAPSHOTS)
 
 
 def _smoothed(view: View, points: np.ndarray) -> np.ndarray:

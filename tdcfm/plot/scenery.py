@@ -7,6 +7,7 @@ import torch
 from contourpy import contour_generator
 from matplotlib.colors import to_rgba
 from mpl_toolkits.mplot3d.art3d import Line3DCollection
+from scipy.ndimage import laplace, minimum_filter1d
 from torch import Tensor
 
 from tdcfm.interactions.obstacle import Obstacle
@@ -64,8 +65,11 @@ def _distances(view: View, obstacle: Obstacle, t: float) -> np.ndarray:
 
 def _draw_shape(ax: Any, view: View, cells: np.ndarray, opacity: float) -> Any:
     ticks = [view.ticks(axis, count) for axis, count in enumerate(cells.shape)]
-    # Half a cell is added to every shape, so that a wall thinner than a cell still shows.
-    cells = cells - 0.5 * (ticks[1][1] - ticks[1][0])
+    # A wall that slips between the cells' centres is widened to one cell, so that it still shows.
+    width = ticks[1][1] - ticks[1][0]
+    valley = [minimum_filter1d(cells, 3, axis) == cells for axis in range(cells.ndim)]
+    missed = np.any(valley, 0) & (cells > 0) & (cells < width / 2)
+    cells = np.where(missed & (laplace(cells) > width / 2), -width, cells)
     if not view.solid:
         for axis, line in enumerate(ticks):
             line[[0, -1]] = view.low[axis], view.high[axis]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,12 @@ class View:
             low, high = np.append(-0.03 * end, low), np.append(1.03 * end, high)
             labels = ["t", *labels]
         return cls(problem, source, target, basis, labels, low, high)
+
+    def around(self, *clouds: np.ndarray) -> "View":
+        """A closer view, of the target and these points (n, d)."""
+        drawn = [cloud @ self.basis for cloud in (self.target, self.target, *clouds)]
+        low, high = _frame(self.problem, drawn, None)
+        return replace(self, low=low, high=high, rasters={})
 
     @property
     def solid(self) -> bool:
@@ -154,7 +160,7 @@ def sample(solution: Solution, n: int, seed: int, times: Any = None, noise: bool
 
 def affordable(solution: Solution, usual: int) -> int:
     """`usual` agents, or fewer where following them would be slow."""
-    return min(usual, max(100, 2**25 // (solution.steps * solution.problem.dim)))
+    return min(usual, max(200, 2**25 // (solution.steps * max(solution.problem.dim, 32))))
 
 
 def dots(ax: Any, points: np.ndarray, colour: Any, **style: Any) -> Any:
@@ -200,9 +206,9 @@ def _choose_basis(
 
 
 def _frame(
-    problem: Problem, clouds: list[np.ndarray], basis: np.ndarray
+    problem: Problem, clouds: list[np.ndarray], basis: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Corners round the points, but for outliers, and round obstacles that are not far larger."""
+    """Corners round the points, but for outliers; with a `basis` round obstacles near them."""
     ends = np.vstack(clouds[:2])
     size = float(np.ptp(ends, axis=0).max()) or math.sqrt(sum(problem.clock(2).variance))
     corners = []
@@ -211,7 +217,7 @@ def _frame(
         corners += list(np.quantile(sane, [0.0005, 0.9995], axis=0)) if len(sane) else []
     size = max(size, float(np.ptp(corners, axis=0).max()))
     for obstacle in problem.obstacles if problem.dim <= 3 else ():
-        if obstacle.shape.bounds is not None:
+        if basis is not None and obstacle.shape.bounds is not None:
             box = np.stack([array(corner) for corner in obstacle.shape.bounds]) @ basis
             corners += list(box) if np.abs(box - ends.mean(0)).max() < 2.5 * size else []
     low, high = np.min(corners, 0), np.max(corners, 0)

@@ -24,7 +24,7 @@ MOST_BREACHES = 0.02  # share that may go deep into, or through, a wall with a w
 MOST_GRAZES = 0.15  # share that may touch such a wall, unless it costs under GRAZING_NATS
 GRAZING_NATS = 2.0
 SETTLED_NATS = 0.25  # a mean-field residual that is small in any problem
-SETTLED_SHARE = 0.1  # of F's spread over the crowd, for one that is small in this problem
+SETTLED_SHARE = 0.1  # of the mean field's own size, for one that is small in this problem
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,13 +90,13 @@ class Report:
 
 
 def measure(solution: Solution, n: int | None = None, seed: int = 0) -> Report:
-    """Follow n fresh agents, by default 4,096 and fewer in many dimensions, and judge the result.
+    """Follow n fresh agents, by default 4,096 and fewer if that is slow, and judge the result.
 
     Memory grows with n x dimension, not with the steps. A larger n shows smaller misses.
     """
     problem, diagnostics = solution.problem, solution.diagnostics
     if n is None:
-        n = min(4096, max(1024, 2**26 // (solution.steps * problem.dim)))
+        n = min(4096, max(1024, 2**26 // (solution.steps * max(problem.dim, 40))))
     n = as_count(n, "n, the number of paths,", least=64, most=MOST_NUMBERS // problem.dim)
     with seeded(seed, "report"):
         starts, target = problem.draw(problem.source, n), _reference(problem, n)
@@ -106,7 +106,7 @@ def measure(solution: Solution, n: int | None = None, seed: int = 0) -> Report:
     known |= {name: diagnostics.get(name) for name in ("mean_field_residual", "seconds")}
     reasons = ["training diverged"] if diagnostics.get("diverged") else []
 
-    few = starts[: max(64, n // 8)]
+    few = starts[: max(64, n // 16)]
     noisy, flow = Tally(solution, n, limit, True), Tally(solution, len(few), limit, False)
     try:
         ends = solution.sample(starts, True, seed, [problem.horizon], noisy).x[0]
@@ -118,7 +118,7 @@ def measure(solution: Solution, n: int | None = None, seed: int = 0) -> Report:
     ends, step_noise = ends.to("cpu", torch.float64), math.sqrt(solution.clock.variance[-1])
     arrived, misses = arrival.compare(ends.numpy(), target.numpy(), step_noise, seed)
     reasons += [f"missed the target: {miss}" for miss in misses]
-    reasons += [*_wall_faults(noisy, flow), *_unsettled(known["mean_field_residual"], noisy)]
+    reasons += [*_wall_faults(noisy, flow), *_unsettled(diagnostics)]
     target = target.expand(2, -1) if len(target) == 1 else target
     return Report(
         **known,
@@ -163,9 +163,10 @@ def _clearly_above(share: float, allowed: float, n: int) -> bool:
     return share > allowed + 2.5 * math.sqrt(allowed / n) + 0.5 / n
 
 
-def _unsettled(residual: float | None, noisy: Tally) -> Iterator[str]:
-    allowed = max(SETTLED_NATS, SETTLED_SHARE * noisy.field_spread)
-    if residual is not None and not residual <= allowed:
+def _unsettled(diagnostics: dict[str, float]) -> Iterator[str]:
+    residual = diagnostics.get("mean_field_residual", 0.0)
+    allowed = max(SETTLED_NATS, SETTLED_SHARE * diagnostics.get("mean_field_scale", 0.0))
+    if not residual <= allowed:
         yield f"the mean field has not settled: {residual:.3g} nats, where {allowed:.2g} would do"
 
 

@@ -28,32 +28,33 @@ class Contacts:
         self.cost = 0.0  # nats a path; nothing for a wall to keep out of
         self.touched = torch.zeros(n, dtype=torch.bool, device="cpu")
         self.breached = torch.zeros_like(self.touched)  # went deep into it, or right through
-        self._last: tuple[Tensor, Tensor] | None = None
+        self._room: Tensor | None = None
         self._waiting: list[tuple[Tensor, Tensor, Tensor]] = []
         self._waiting_numbers = 0
 
     def add(self, k: int, x: Tensor, x_next: Tensor) -> None:
         """Count step k."""
         obstacle, dt = self.obstacle, self.clock.dt
-        start, room_start = self._last or self._locate(k, x)
-        end, room = self._last = self._locate(k + 1, x_next)
+        start, end = obstacle.local(k * dt, x), obstacle.local((k + 1) * dt, x_next)
+        room_start = obstacle.shape.distance(start) if self._room is None else self._room
+        # Room shrinks no faster than an agent moves, so most agents need no new measurement.
+        stride = length(end - start)
+        room = self._room = room_start - stride
+        if (unsure := room < obstacle.clearance).any():
+            room[unsure] = obstacle.shape.distance(end[unsure]).to(room)
         if obstacle.weight is not None:
             self.cost += obstacle.weight * dt * float((room < obstacle.clearance).sum()) / len(x)
         if not obstacle.is_wall(self.clock.horizon):
             return
-        # Even exact paths enter a wall of finite weight, to a depth of about sigma / sqrt(2 weight).
+        # Even exact paths enter a wall that has a weight, by about sigma / sqrt(2 weight).
         give = 3 / math.sqrt(2 * obstacle.weight * dt) if obstacle.weight else 0
         self.breached |= (room < -(2 + give) * math.sqrt(self.clock.variance[k])).cpu()
-        near = (room_start.clamp_min(0) + room < length(end - start)) | (room_start < 0)
+        near = (room_start.clamp_min(0) + room < stride) | (room_start < 0)
         agents = near.nonzero()[:, 0]
         self._waiting.append((agents, start[agents], end[agents]))
         self._waiting_numbers += len(agents) * x.shape[1]
         if k + 1 == self.clock.steps or self._waiting_numbers > WAITING_NUMBERS:
             self._test_waiting()
-
-    def _locate(self, k: int, x: Tensor) -> tuple[Tensor, Tensor]:
-        local = self.obstacle.local(k * self.clock.dt, x)
-        return local, self.obstacle.shape.distance(local)
 
     def _test_waiting(self) -> None:
         agents, start, end = (torch.cat(parts) for parts in zip(*self._waiting, strict=True))
@@ -73,7 +74,6 @@ class Tally:
         self.contacts = [Contacts(each, solution.clock, n) for each in solution.problem.obstacles]
         self.control_cost = 0.0
         self.field_cost = 0.0
-        self.field_spread = 0.0  # the time integral of F's standard deviation over the crowd
 
     def __call__(self, k: int, x: Tensor, drift: Tensor, x_next: Tensor) -> None:
         low, high = x_next.aminmax()
@@ -105,7 +105,6 @@ class Tally:
                 span, t = (min(tick + stride, clock.steps) - before) * clock.dt / 2, tick * clock.dt
                 cost = problem.field_cost(t, points[:COST_READERS], self._crowd(t, points))
                 self.field_cost += span * float(cost.mean())
-                self.field_spread += span * float(cost.std())
 
     def _crowd(self, t: float, x: Tensor) -> Population:
         return self.solution.population(t) or Population(x)
