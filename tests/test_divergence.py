@@ -7,6 +7,7 @@ from torch.autograd.functional import jacobian
 
 from tdcfm.divergence import Exact, Gradient, Hutchinson, VarianceReduced, along_step
 from tdcfm.divergence.perceptron import Perceptron
+from tdcfm.divergence.tracing import trace
 
 DOUBLE = {"dtype": torch.float64}
 
@@ -101,15 +102,25 @@ NEAR_PERCEPTRONS = {
 
 @pytest.mark.parametrize("name", NEAR_PERCEPTRONS)
 @pytest.mark.parametrize("chunk", [None, 1, 2])
-def test_other_fields_are_exact_too(name, chunk):
-    net = perceptron(5, 7, 7, 5)
+@pytest.mark.parametrize("width", [3, 7])
+def test_other_fields_are_exact_too(name, chunk, width):
+    net = perceptron(5, 7, width, 5)
     x = torch.randn(3, 5, **DOUBLE)
     assert_exact(Exact(chunk), lambda x: NEAR_PERCEPTRONS[name](net, x), x, list(net.parameters()))
 
 
-def test_blocks_of_points_join_in_order():
-    net, x = perceptron(20, 64, 64, 64, 20), torch.randn(300, 20, **DOUBLE)
-    torch.testing.assert_close(Exact()(net, x), Exact()(lambda x: net(x).clone(), x))
+@pytest.mark.parametrize(("outputs", "wrap"), [(20, lambda net: net), (1, Gradient)])
+def test_many_points_in_single_precision(outputs, wrap):
+    net, x = perceptron(20, 64, 64, 64, outputs).float(), torch.randn(900, 20)
+    closed, general = (Exact()(wrap(each), x) for each in (net, lambda x: net(x).clone()))
+    torch.testing.assert_close(closed, general)
+
+
+def test_a_narrow_last_layer_saves_passes():
+    net = perceptron(9, 3, 9)
+    traced = trace(lambda x: 2 * net(x * x.sum(1, keepdim=True)), torch.randn(4, 9, **DOUBLE))
+    assert traced.perceptron is None
+    torch.testing.assert_close(traced.head, 2 * net[-1].weight)
 
 
 def test_as_many_probes_as_axes_are_exact():

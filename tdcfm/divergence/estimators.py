@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.func import grad, vjp, vmap
 
-from tdcfm.divergence.perceptron import Perceptron, recognise
+from tdcfm.divergence.tracing import trace
 
 Field = Callable[[Tensor], Tensor]
 
-ROWS_AT_ONCE = 4096  # points x directions in one reverse pass; more only leaves the cache
+ROWS_AT_ONCE = 2048  # points x directions in one reverse pass; more only leaves the cache
 LEAST_TRACED_DIM = 4  # below this, a few reverse passes cost less than recognising a perceptron
 
 
@@ -47,7 +47,7 @@ class Exact(Divergence):
     """Σᵢ ∂vᵢ/∂xᵢ, by one reverse pass an axis, `chunk` axes at a time (None: what fits the cache).
 
     A field that turns out to be a chain of linear layers and activations, or the `Gradient` of
-    one, gets a closed form instead.
+    one, gets a closed form instead. If it only ends in a linear layer of k < d inputs, k passes do.
 
     >>> Exact()(lambda x: x**2, torch.tensor([[1.0, 2.0]]))
     (tensor([[1., 4.]]), tensor([6.]))
@@ -61,29 +61,36 @@ class Exact(Divergence):
 
     def __call__(self, field: Field, x: Tensor) -> tuple[Tensor, Tensor]:
         _check_points(x)
-        count, dim = x.shape
-        if dim < LEAST_TRACED_DIM:
-            values, pull_back = _linearise(field, x)
-        elif isinstance(field, Gradient):
-            _, _, net = _linearise_and_recognise(field.potential, x)
-            if net is not None and net.outputs == 1:
-                return net.gradient_and_laplacian()
-            values, pull_back = _linearise(field, x)
-        else:
-            values, pull_back, net = _linearise_and_recognise(field, x)
+        traceable = x.shape[1] >= LEAST_TRACED_DIM
+        if traceable and not isinstance(field, Gradient):
+            values, net, head, pull_back = trace(field, x)
             _check_values(values, x)
-            if net is not None:
-                return values, net.divergence()
+            return values, net.divergence() if net else self._by_passes(pull_back, values, head)
+        if traceable and isinstance(field, Gradient):
+            net = trace(field.potential, x).perceptron
+            if net and net.outputs == 1:
+                return net.gradient_and_laplacian()
+        values, pull_back = _linearise(field, x)
+        return values, self._by_passes(pull_back, values, None)
 
-        chunk = self.chunk or max(1, ROWS_AT_ONCE // count)
-        axes = torch.eye(dim, dtype=values.dtype, device=x.device)[:, None].expand(-1, count, -1)
-        total = x.new_zeros(count)
-        if chunk == 1 or dim <= 2:
-            return values, sum((pull_back(axes[i])[0][:, i] for i in range(dim)), total)
-        for first in range(0, dim, chunk):
-            (rows,) = vmap(pull_back)(axes[first : first + chunk])
-            total = total + rows.diagonal(first, 0, 2).sum(1)
-        return values, total
+    def _by_passes(self, pull_back: Callable, values: Tensor, head: Tensor | None) -> Tensor:
+        """tr(J), or tr(head J) = tr(J head), which takes one pass for each of the head's inputs."""
+        count, passes = len(values), (values if head is None else head).shape[1]
+        chunk = self.chunk or (max(1, ROWS_AT_ONCE // count) if passes > 2 else 1)
+        units = torch.eye(passes, dtype=values.dtype, device=values.device)
+        units = units[:, None].expand(-1, count, -1)
+        terms = []
+        for first in range(0, passes, chunk):
+            if chunk == 1:
+                (row,) = pull_back(units[first])
+                terms.append(row[:, first].clone() if head is None else row @ head[:, first])
+                continue
+            (rows,) = vmap(pull_back)(units[first : first + chunk])
+            if head is None:
+                terms.append(rows.diagonal(first, 0, 2).sum(1))
+            else:
+                terms.append(torch.einsum("knd,dk->n", rows, head[:, first : first + chunk]))
+        return sum(terms[1:], terms[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,18 +185,6 @@ def _linearise(field: Field, x: Tensor) -> tuple[Tensor, Callable]:
     values, pull_back = vjp(field, x)[:2]
     _check_values(values, x)
     return values, pull_back
-
-
-def _linearise_and_recognise(net: Field, x: Tensor) -> tuple[Tensor, Callable, Perceptron | None]:
-    found: list[Perceptron | None] = []
-
-    def watched(x: Tensor) -> Tensor:
-        values, perceptron = recognise(net, x)
-        found.append(perceptron)
-        return values
-
-    values, pull_back = vjp(watched, x)[:2]
-    return values, pull_back, found[0]
 
 
 def _signs_like(values: Tensor) -> Tensor:

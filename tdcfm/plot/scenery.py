@@ -45,9 +45,8 @@ def draw_cost(ax: Any, view: View, t: float | None = None) -> Any:
         return None
 
     def cost(t: float, x: Tensor) -> Tensor:
-        return sum(
-            weight * torch.as_tensor(term.cost(t, x, Population(x))) for weight, term in terms
-        )
+        costs = (weight * torch.as_tensor(term.cost(t, x, Population(x))) for weight, term in terms)
+        return sum(costs, x.new_zeros(len(x)))
 
     horizon = view.problem.horizon
     cells = view.raster(cost, horizon / 2 if t is None else min(t, horizon), 20_000)

@@ -76,8 +76,8 @@ class _Cells:
         on_border = margin < 0.5 * _squared_distances(centres, centres)[own, other]
         joined = np.eye(len(centres))
         joined[own[on_border], other[on_border]] = 1
-        joined = np.linalg.matrix_power(joined + joined.T, len(centres)) > 0
-        return cls(centres, np.unique(joined.argmax(1), return_inverse=True)[1])
+        reached = np.linalg.matrix_power(joined + joined.T, len(centres)) > 0
+        return cls(centres, np.unique(reached.argmax(1), return_inverse=True)[1])
 
     def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's cell, and its distance from that cell's centre."""

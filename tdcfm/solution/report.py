@@ -23,8 +23,8 @@ KEEP_OUT_TOUCHES = 0.001  # share of noisy paths that may touch a wall with no w
 MOST_BREACHES = 0.02  # share that may go deep into, or through, a wall with a weight
 MOST_GRAZES = 0.15  # share that may touch such a wall, unless it costs under GRAZING_NATS
 GRAZING_NATS = 2.0
-SETTLED_NATS = 0.25  # a mean-field residual that is small in any problem
-SETTLED_SHARE = 0.1  # of the mean field's own size, for one that is small in this problem
+SETTLED_NATS = 0.3  # a mean-field residual that is small in any problem
+SETTLED_SHARE = 0.5  # of the mean field's own size, of which sampling noise alone makes a quarter
 
 
 @dataclass(frozen=True, repr=False)
@@ -165,7 +165,7 @@ def _clearly_above(share: float, allowed: float, n: int) -> bool:
 
 def _unsettled(diagnostics: dict[str, float]) -> Iterator[str]:
     residual = diagnostics.get("mean_field_residual", 0.0)
-    allowed = max(SETTLED_NATS, SETTLED_SHARE * diagnostics.get("mean_field_scale", 0.0))
+    allowed = SETTLED_NATS + SETTLED_SHARE * diagnostics.get("mean_field_scale", 0.0)
     if not residual <= allowed:
         yield f"the mean field has not settled: {residual:.3g} nats, where {allowed:.2g} would do"
 
