@@ -1,0 +1,190 @@
+"""Brownian motion on a mesh, weighted by exp(-cost): the chain that the bridge reweights."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from tdcfm.population import Kernel
+from tdcfm.problem import Problem
+from tdcfm.solvers.grid.crowd import MeshPopulation
+from tdcfm.solvers.grid.diffusion import Diffusion, padded
+from tdcfm.solvers.grid.ends import log_masses
+from tdcfm.solvers.grid.layout import Layout
+from tdcfm.solvers.grid.mesh import NOTHING, Array, alive
+from tdcfm.solvers.grid.terrain import Terrain
+
+_DEAREST = 600.0  # nats a step: any more would only cost precision
+
+#: The smoothing for each step.
+Steps = Callable[[int], Diffusion]
+
+
+class Chain:
+    """Carries Y back and Y-hat forward through the steps of a layout.
+
+    Both leave out the cost of their own instant, so that log mass = Y + Y-hat - cost.
+    A `field` (instants, channels, nodes) holds the cost other than obstacles, in nats; its other
+    channels, if there is a base drift, hold each step's displacement in step noises.
+    """
+
+    def __init__(self, problem: Problem, layout: Layout) -> None:
+        self.problem, self.layout, self.mesh = problem, layout, layout.mesh
+        self.terrain = Terrain(problem, layout.mesh, layout.noise, layout.margin)
+        self.widths = (np.sqrt(layout.variance) / self.mesh.spacing).round(9).tolist()
+        self.moving = any(wall.motion for wall in problem.walls)
+        self._spans = layout.spans.tolist()
+        self._spectra: dict[Kernel, Array] = {}
+        self._tolls: dict[float | int, Array] = {}
+
+    @cached_property
+    def ends(self) -> tuple[Array, Array]:
+        """The log masses of the source and the target."""
+        return log_masses(self.terrain)
+
+    def diffusion(self, open_nodes: Array) -> Diffusion:
+        return Diffusion(self.mesh, open_nodes, self.layout.reach)
+
+    def everywhere(self, k: int) -> Diffusion:
+        """The smoothing of step k over all open nodes."""
+        return self.diffusion(self._open_at_steps[k]) if self.moving else self._fixed
+
+    def forward(self, start: Array, field: Array | None, steps: Steps) -> Iterator[Array]:
+        """Y-hat at every instant, from the first."""
+        now = padded(start)
+        yield now[:-2]
+        for k, width in enumerate(self.widths):
+            now, diffusion = self._paid(now, k, field), steps(k)
+            for axis, tilt in enumerate(self._tilts(k, field)):
+                now = _carried(diffusion, axis, now, width, tilt[::-1])
+            yield now[:-2]
+
+    def backward(self, end: Array, field: Array | None, steps: Steps) -> Iterator[Array]:
+        """Y at every instant, from the last."""
+        now = padded(end)
+        yield now[:-2]
+        for k, width in reversed(list(enumerate(self.widths))):
+            now, diffusion = self._paid(now, k + 1, field), steps(k)
+            for axis, tilt in reversed(list(enumerate(self._tilts(k, field)))):
+                now = _carried(diffusion, axis, now, width, tilt)
+            yield now[:-2]
+
+    def halfway(self, k: int, y_hat: Array, y: Array, field: Array | None) -> Array:
+        """The log mass once step k has moved along the first of two axes, but not the second."""
+        diffusion, width, (first, second) = (
+            self.everywhere(k),
+            self.widths[k],
+            self._tilts(k, field),
+        )
+        y_hat = _carried(diffusion, 0, self._paid(padded(y_hat), k, field), width, first[::-1])
+        y = _carried(diffusion, 1, self._paid(padded(y), k + 1, field), width, second)
+        return (y + y_hat)[:-2]
+
+    def toll(self, k: int) -> Array:
+        """What obstacles cost at instant k: minus the log of exp(-cost), averaged over a cell."""
+        weighted = [obstacle for obstacle in self.problem.obstacles if obstacle.weight]
+        span = float(f"{self._spans[k]:.9g}")
+        key = -k if any(obstacle.motion for obstacle in weighted) else span
+        if key not in self._tolls:
+            toll = np.zeros(self.mesh.size, np.float32)
+            for obstacle in weighted:
+                nats = (obstacle.weight or 0) * span / self.layout.heat
+                share = self.terrain.covered(obstacle, self.layout.times[k])
+                toll -= np.log(1 - share + share * math.exp(-np.clip(nats, -_DEAREST, _DEAREST)))
+            self._tolls[key] = toll
+        return self._tolls[key]
+
+    def population(self, k: int, log_mass: Array) -> MeshPopulation:
+        """The crowd at instant k, from its log mass before obstacles take their toll."""
+        share = np.exp(-self.toll(k)) if self._has_toll else 1.0
+        log_density = log_mass - np.float32(self.mesh.log_volume)
+        return MeshPopulation(self.mesh, log_density, share, self._spectra, self.problem.dtype)
+
+    @cached_property
+    def fixed_field(self) -> Array | None:
+        """The field of a problem whose agents ignore each other, if it has one."""
+        needed = self.problem.fields.parts or self.problem.dynamics.has_drift
+        return self.field(lambda k: self.ends[0]) if needed else None
+
+    def blank_field(self) -> Array:
+        channels = 1 + self.problem.dynamics.has_drift * self.mesh.dim
+        return np.zeros((self.layout.steps + 1, channels, self.mesh.size), np.float32)
+
+    def field(self, log_mass: Callable[[int], Array]) -> Array:
+        """The field that a crowd makes; `log_mass(k)` is as for `population`."""
+        problem, layout, field = self.problem, self.layout, self.blank_field()
+        nodes = self.mesh.nodes(problem.dtype)
+        own_step = problem.horizon / (problem.steps or math.inf)
+        for k, t in enumerate(layout.times[:-1]):
+            crowd = self.population(k, log_mass(k))
+            if k and problem.fields.parts:
+                cost = problem.field_cost(t, nodes, crowd).numpy()
+                field[k, 0] = cost * (self._spans[k] / layout.heat)
+            if problem.dynamics.has_drift:
+                dt = layout.times[k + 1] - t
+                drift = problem.base_drift(t + max(dt - own_step, 0) / 2, nodes, crowd).numpy()
+                field[k, 1:] = drift.T * (dt / math.sqrt(layout.variance[k]))
+        return field
+
+    def extended(self, potential: Array) -> Array:
+        """A potential that falls away outside its end, so that everyone finds the way there."""
+        lengths, nearest = self.terrain.ways(alive(potential))
+        widest = max(self.widths)
+        slope = (self.layout.reach - 2 * widest) / widest**2 / self.mesh.spacing
+        return np.where(
+            self.terrain.open, np.fmax(potential[nearest] - slope * lengths, NOTHING), NOTHING
+        )
+
+    def _paid(self, now: Array, k: int, field: Array | None) -> Array:
+        if 0 < k < self.layout.steps and (self._has_toll or field is not None):
+            now = now.copy()
+            if self._has_toll:
+                now[:-2] -= self.toll(k)
+            if field is not None:
+                now[:-2] -= field[k, 0]
+        return now
+
+    def _tilts(self, k: int, field: Array | None) -> list[tuple[Array, ...]]:
+        """For each axis, A and N such that a step from x to y gains the weight exp(A(y) + N(x)).
+
+        Along one line any drift is a gradient, so it only tilts the Gaussian; N keeps the mass.
+        """
+        if field is None or field.shape[1] == 1:
+            return [()] * self.mesh.dim
+        width, tilts = self.widths[k], []
+        moves = field[k, 1:].reshape(-1, *self.mesh.shape) * np.float64(width)
+        for axis, move in enumerate(moves):
+            # The tilt acts where a step lands, and the drift is meant for where it starts.
+            bends = (np.gradient(move, axis=other).clip(-0.5, 0.5) for other in range(axis + 1))
+            move = move - sum(part * bend for part, bend in zip(moves, bends, strict=False))
+            gain = padded(((move.cumsum(axis) - move / 2) / width**2).ravel())
+            total = self._unwalled.along(axis, gain, width)
+            gain[-2:] = total[-2:] = 0
+            tilts.append((gain, -total))
+        return tilts
+
+    @cached_property
+    def _has_toll(self) -> bool:
+        return any(obstacle.weight for obstacle in self.problem.obstacles)
+
+    @cached_property
+    def _fixed(self) -> Diffusion:
+        return self.diffusion(self.terrain.open)
+
+    @cached_property
+    def _unwalled(self) -> Diffusion:
+        return self.diffusion(np.ones(self.mesh.size, bool))
+
+    @cached_property
+    def _open_at_steps(self) -> list[Array]:
+        times = self.layout.times
+        return [self.terrain.open_during(*pair) for pair in zip(times, times[1:], strict=False)]
+
+
+def _carried(
+    diffusion: Diffusion, axis: int, field: Array, width: float, tilt: tuple[Array, ...]
+) -> Array:
+    if not tilt:
+        return diffusion.along(axis, field, width)
+    return diffusion.along(axis, field + tilt[0], width) + tilt[1]

@@ -1,0 +1,82 @@
+"""Where and when the grid solver computes."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tdcfm.solvers.grid.mesh import Array, Mesh
+
+LEAST_WIDTH = 0.7  # nodes: the sum of a narrower Gaussian would depend on where it is centred
+FASTEST = 12.0  # step noises a step: a Gaussian's tail at twice that still fits a float
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """A mesh, and the `times` of the fields on it, with the `variance` of each step between them.
+
+    The crowd moves at most `pace` times a step's variance. `heat` above 1 means that the variance
+    is that many times the problem's. Walls to keep out of stand `margin` further out.
+    """
+
+    mesh: Mesh
+    times: tuple[float, ...]
+    variance: tuple[float, ...]
+    pace: float
+    heat: float = 1.0
+    margin: float = 0.0
+
+    @property
+    def steps(self) -> int:
+        return len(self.variance)
+
+    @property
+    def work(self) -> int:
+        """The number of values in a field through time."""
+        return self.mesh.size * (self.steps + 1)
+
+    @property
+    def noise(self) -> float:
+        """The deviation of a typical step."""
+        return math.sqrt(sum(self.variance) / self.steps)
+
+    @property
+    def reach(self) -> int:
+        """The longest step, in nodes."""
+        most = max(self.variance)
+        return math.ceil((1.6 * self.pace * most + 6.5 * math.sqrt(most)) / self.mesh.spacing)
+
+    @property
+    def spans(self) -> Array:
+        """The time for which each instant's cost is paid. The ends are given, so they pay none."""
+        return np.pad(np.subtract(self.times[2:], self.times[:-2]) / 2, 1)
+
+    def between(self, t: float, first: int = 0, last: int | None = None) -> list[tuple[int, float]]:
+        """The one or two instants round t, among `first` to `last`, and their weights."""
+        place = float(np.interp(t, self.times, np.arange(self.steps + 1)))
+        place = min(max(place, first), self.steps if last is None else last)
+        k = math.floor(place + 1e-4)
+        return [(k, 1.0)] if place - k < 1e-4 else [(k, k + 1 - place), (k + 1, place - k)]
+
+    def coarser(self, hotter: bool) -> "Layout":
+        """Twice the spacing, with four times the noise or else a quarter of the steps."""
+        mesh = Mesh.over(np.array(self.mesh.low), self.mesh.high, 2 * self.mesh.spacing)
+        if hotter:
+            variance = tuple(4 * v for v in self.variance)
+            return replace(
+                self, mesh=mesh, variance=variance, pace=self.pace / 4, heat=4 * self.heat
+            )
+        times, variance = merged(self.times, self.variance, 4 * min(self.variance))
+        return replace(self, mesh=mesh, times=times, variance=variance)
+
+
+def merged(
+    times: tuple[float, ...], variance: tuple[float, ...], least: float
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Join steps until each has at least the variance `least`."""
+    total, kept = np.concatenate([[0], np.cumsum(variance)]), [0]
+    for k in range(1, len(total) - 1):
+        if min(total[k] - total[kept[-1]], total[-1] - total[k]) >= least * (1 - 1e-9):
+            kept.append(k)
+    kept.append(len(total) - 1)
+    return tuple(times[k] for k in kept), tuple(np.diff(total[kept]).tolist())

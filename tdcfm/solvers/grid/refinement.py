@@ -1,0 +1,90 @@
+"""What one bridge tells of the next: a start, the nodes worth computing, a box that is too small."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tdcfm.solvers.grid.bridge import Bridge
+from tdcfm.solvers.grid.chain import Chain, Steps
+from tdcfm.solvers.grid.layout import Layout
+from tdcfm.solvers.grid.mesh import Array, alive
+from tdcfm.solvers.grid.survey import Survey
+
+_THIN = 16.0  # nats below the peak, from where the crowd is left out
+_SPELLS = 12  # runs of steps that share their nodes
+_NOTICEABLE = 1e-3  # of the crowd
+
+
+def first_guess(chain: Chain, earlier: Bridge | None) -> tuple[Array, Array | None]:
+    """Y at the first instant, and the field."""
+    layout, reacts = chain.layout, chain.problem.uses_population
+    field = chain.blank_field() if reacts else chain.fixed_field
+    if earlier is None:
+        return np.zeros(chain.mesh.size), field
+    before = earlier.chain.layout
+    nodes, weights = earlier.chain.terrain.around(chain.mesh.points.numpy())
+    y = earlier.first_y[before.mesh.nearest_of(alive(earlier.first_y))]
+    if reacts and field is not None and earlier.field is not None:
+        weights = weights.astype(np.float32)
+        for k, t in enumerate(layout.times[:-1]):
+            rates = sum(
+                earlier.field[j] * (share / _units(before, j, field.shape[1]))
+                for j, share in before.between(t, 1, before.steps - 1)
+            )
+            field[k] = (np.take(rates, nodes, 1) * weights).sum(1) * _units(
+                layout, k, len(field[k])
+            )
+    return (y[nodes] * weights).sum(0) * (before.heat / layout.heat), field
+
+
+def _units(layout: Layout, k: int, channels: int) -> Array:
+    """What a cost of 1 and a drift of 1 come to in a field."""
+    move = (layout.times[k + 1] - layout.times[k]) / math.sqrt(layout.variance[k])
+    return np.array([layout.spans[k] / layout.heat] + [move] * (channels - 1), np.float32)[:, None]
+
+
+def near(chain: Chain, earlier: Bridge) -> Steps:
+    """Steps that leave out the nodes where `earlier` has next to nobody at the time."""
+    from scipy.ndimage import maximum_filter
+
+    layout, before = chain.layout, earlier.chain.layout
+    nearest = earlier.chain.terrain.nearest_open[before.mesh.closest(chain.mesh.points.numpy())]
+    cuts = np.linspace(0, layout.steps, min(_SPELLS, layout.steps) + 1).astype(int).tolist()
+    diffusions = []
+    for a, b in itertools.pairwise(cuts):
+        first, last = before.between(layout.times[a])[0][0], before.between(layout.times[b])[-1][0]
+        masses = (earlier.free_log_mass(k) for k in range(first, last + 1))
+        used = np.any([mass > mass.max() - _THIN for mass in masses], 0)
+        used = maximum_filter(used.reshape(before.mesh.shape), 3).ravel()[nearest]
+        for end, is_now in zip(chain.ends, (a == 0, b == layout.steps), strict=True):
+            used |= is_now & (end > end.max() - _THIN / 2)
+        diffusions += [chain.diffusion(used & chain.terrain.open)] * (b - a)
+    return diffusions.__getitem__
+
+
+def outgrown(bridge: Bridge, survey: Survey) -> Survey | None:
+    """A more generous survey, if the crowd presses on the box or moves as fast as it can."""
+    chain, layout, mesh = bridge.chain, bridge.chain.layout, bridge.chain.mesh
+    band = max(round(min(survey.pad, 2 * math.sqrt(survey.variance)) / 2 / mesh.spacing), 2)
+    pressure, hurried = np.zeros((2, mesh.dim)), 0.0
+    for k in np.linspace(1, layout.steps - 2, 7).astype(int).clip(0).tolist():
+        mass, width = bridge.mass(k), chain.widths[k]
+        for axis in range(mesh.dim):
+            lines, opened = (
+                np.moveaxis(a.reshape(mesh.shape), axis, 0) for a in (mass, chain.terrain.open)
+            )
+            sides = (lines[:band] * opened[0]).sum(), (lines[-band:] * opened[-1]).sum()
+            pressure[:, axis] = np.maximum(pressure[:, axis], sides)
+        move = mesh.gradient(bridge.y[k]) * (width**2 * mesh.spacing)
+        if bridge.field is not None and bridge.field.shape[1] > 1:
+            move += bridge.field[k, 1:] * width
+        hurried = max(hurried, mass @ (np.abs(move).max(0) + 3.5 * width > layout.reach))
+    if max(pressure.max(), hurried / 5) < _NOTICEABLE:
+        return None
+    lower, higher = (pressure > _NOTICEABLE / 4) * (survey.high - survey.low) * 0.3
+    length = survey.length
+    if hurried > 5 * _NOTICEABLE:
+        length = 1.5 * length + 2 * layout.noise * layout.steps
+    return replace(survey, low=survey.low - lower, high=survey.high + higher, length=length)

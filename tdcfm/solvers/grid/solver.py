@@ -1,0 +1,155 @@
+"""The grid solver: Sinkhorn's iteration on ever finer meshes."""
+
+import time
+import warnings
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from tdcfm.checks import as_positive, settle
+from tdcfm.problem import Problem
+from tdcfm.randomness import seeded
+from tdcfm.solution import Solution
+from tdcfm.solvers.base import Progress, Run, Solver
+from tdcfm.solvers.grid import iteration, refinement, sizing
+from tdcfm.solvers.grid.bridge import Bridge
+from tdcfm.solvers.grid.chain import Chain
+from tdcfm.solvers.grid.ends import Unreachable
+from tdcfm.solvers.grid.layout import Layout
+from tdcfm.solvers.grid.plan import GridPlan
+from tdcfm.solvers.grid.survey import Survey, survey
+
+_MOST_GROWTHS, _MOST_ROUNDS = 8, 6
+_DIVERGED = 0.1  # L1 distance from the source
+
+
+@dataclass(frozen=True, eq=False)
+class GridSolver(Solver):
+    """Solves a problem in one or two dimensions exactly, on a mesh. It draws nothing at random.
+
+    `spacing` is the distance between nodes; by default it follows the noise and the passages.
+    `margin` sets back the walls to keep out of; by default, as far as noisy steps stay from them.
+    `tolerance` bounds the L1 error of the ends. A mesh that needs more than `memory` GiB is
+    refused. The work is done in float64 on the CPU; `device` and `dtype` are those of the answers.
+
+    >>> from tdcfm import gaussian, solve
+    >>> solution = solve(Problem(gaussian([-2]), gaussian([2])), GridSolver())
+    >>> round(float(solution.velocity(0.5, [[0.0]])), 1)
+    4.0
+    """
+
+    spacing: float | None = None
+    margin: float | None = None
+    tolerance: float = 5e-3
+    memory: float = 4.0
+    device: str = "cpu"
+    dtype: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.spacing is not None:
+            settle(self, spacing=as_positive(self.spacing, "spacing"))
+        if self.margin is not None:
+            settle(self, margin=as_positive(self.margin, "margin", or_zero=True))
+        settle(self, tolerance=as_positive(self.tolerance, "tolerance"))
+        settle(self, memory=as_positive(self.memory, "memory"))
+        if self.dtype not in (None, "float32", "float64"):
+            raise ValueError(f"dtype must be 'float32', 'float64' or None, not {self.dtype!r}")
+        try:
+            torch.device(self.device)
+        except (RuntimeError, TypeError) as error:
+            raise ValueError(f"device must be a name such as 'cpu': {error}") from None
+
+    def solve(self, problem: Problem, run: Run) -> Solution:
+        if problem.dim > 2:
+            raise ValueError(
+                f"GridSolver works in one or two dimensions, not {problem.dim}; use FBSDESolver"
+            )
+        began, history = time.perf_counter(), list[dict[str, float]]()
+        with seeded(0), torch.no_grad():
+            bridge, steps = self._climb(problem, run, history)
+        layout, reacts = bridge.chain.layout, problem.uses_population
+        dtype = getattr(torch, self.dtype) if self.dtype else problem.dtype
+        field = bridge.field if reacts else None
+        plan = GridPlan(problem, layout, steps, bridge.start, field, dtype, str(self.device))
+        settle(plan, bridge=bridge)
+
+        diagnostics = {key: value for key, value in history[-1].items() if "mean_field" in key}
+        diagnostics |= {"spacing": layout.mesh.spacing, "source_error": bridge.miss}
+        if not bridge.miss < max(_DIVERGED, 2 * self.tolerance):
+            diagnostics["diverged"] = 1.0
+        if layout.heat > 1:
+            diagnostics["noise_factor"] = layout.heat**0.5
+            warnings.warn(
+                f"the mesh cannot resolve so little noise, so the densities are those of "
+                f"{layout.heat**0.5:.3g} times sigma; the paths still join the ends. For the exact "
+                "optimum, give the problem more steps or GridSolver a smaller spacing",
+                stacklevel=3,
+            )
+        diagnostics["seconds"] = time.perf_counter() - began
+        return Solution(problem, plan, steps, "GridSolver", history, diagnostics)
+
+    def _climb(
+        self, problem: Problem, run: Run, history: list[dict[str, float]]
+    ) -> tuple[Bridge, int]:
+        """Solve from the coarsest mesh to the finest; start again if the crowd needs more space."""
+
+        def tell(done: int, layouts: list[Layout], figures: dict[str, float]) -> None:
+            history.append(
+                {"stage": len(history), "spacing": layouts[done].mesh.spacing, **figures}
+            )
+            run.callback(Progress(done, len(layouts), history[-1]))
+
+        seen = survey(problem, sum(problem.clock(problem.steps or sizing.USUAL_STEPS).variance))
+        bridge = None
+        for _ in range(_MOST_GROWTHS):
+            layouts, steps = self._plan(problem, seen)
+            for done, layout in enumerate(layouts):
+                try:
+                    chain = Chain(problem, layout)
+                    bridge = _solve_on(chain, bridge, self.tolerance, partial(tell, done, layouts))
+                except Unreachable:
+                    if layout is layouts[-1]:
+                        raise
+                    continue  # a coarse mesh may close a door
+                if layout.heat == layouts[-1].heat and (wider := refinement.outgrown(bridge, seen)):
+                    seen = wider
+                    break
+                if layout is layouts[-1]:
+                    run.callback(Progress(len(layouts), len(layouts), history[-1]))
+                    return bridge, steps
+        raise ValueError(
+            "the crowd outruns every mesh: check that no cost or drift draws it away without bound"
+        )
+
+    def _plan(self, problem: Problem, seen: Survey) -> tuple[list[Layout], int]:
+        spacing = self.spacing or sizing.default_spacing(problem, seen)
+        steps, margin = sizing.clock_steps(problem, seen, spacing), self.margin
+        if margin is None:
+            margin = sizing.default_margin(problem, seen, spacing, steps)
+        layout = sizing.finest_layout(problem, seen, spacing, steps, margin)
+        if (needed := sizing.gigabytes(problem, layout)) > self.memory:
+            raise ValueError(
+                f"a grid of {' x '.join(map(str, layout.mesh.shape))} nodes, {spacing:.3g} apart, "
+                f"at {layout.steps} steps needs {needed:.3g} GiB of memory, more than the limit of "
+                f"{self.memory:g}; give GridSolver a larger spacing or more memory"
+            )
+        return sizing.ladder(layout, seen), steps
+
+
+def _solve_on(
+    chain: Chain, earlier: Bridge | None, tolerance: float, tell: iteration.Tell
+) -> Bridge:
+    y, field = refinement.first_guess(chain, earlier)
+    if chain.problem.uses_population and field is not None:
+        return Bridge(chain, *iteration.settle(chain, y, field, tolerance, tell), extend=True)
+    # Iterate only where the crowd is; the sweeps over all nodes then show if that was enough.
+    for _ in range(_MOST_ROUNDS):
+        narrowed = earlier and not chain.moving and refinement.near(chain, earlier)
+        start = iteration.balance(chain, y, field, narrowed or chain.everywhere, tolerance, tell)
+        earlier = None  # its fields are large
+        earlier = Bridge(chain, start, field, extend=True)
+        if earlier.miss < tolerance * 2:
+            break
+        y = earlier.first_y
+    return earlier  # type: ignore[return-value]

@@ -1,0 +1,145 @@
+"""A problem's obstacles as a mesh sees them."""
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from tdcfm.interactions import Obstacle
+from tdcfm.problem import Problem
+from tdcfm.solvers.grid.mesh import Array, Mesh
+
+# A walk that is checked only at its steps behaves as if walls stood this many step noises back.
+_OVERSHOOT = 0.5826
+_SKIN = 2.5  # step noises: how deep a step may cut the corner of a thick, weighted wall
+_SUBCELLS = 8  # a side, to measure how much of a cell an obstacle covers
+
+
+class Terrain:
+    """Which nodes are open to steps of deviation `noise`, and the ways between them.
+
+    Nodes within half a diagonal of a thin wall are closed. So no wall, however thin, lies between
+    two open corners of one cell.
+    """
+
+    def __init__(self, problem: Problem, mesh: Mesh, noise: float, margin: float = 0.0) -> None:
+        self.problem, self.mesh, self.noise = problem, mesh, noise
+        self._setback = max(margin, min(_OVERSHOOT * noise, mesh.half_diagonal))
+        self.walls = [wall for wall in problem.walls if wall.motion is None]
+        self._rooms = [room(problem, wall, 0.0, mesh.points.numpy()) for wall in self.walls]
+        self.open = ~self._closed(self.walls, self._rooms)
+
+    @cached_property
+    def room(self) -> Array:
+        """Each node's distance from the fixed walls, less their clearance."""
+        return np.min([np.full(self.mesh.size, np.inf), *self._rooms], 0)
+
+    def open_during(self, start: float, end: float) -> Array:
+        """The nodes that no wall closes at any time of a step."""
+        closed, nodes = ~self.open, self.mesh.points.numpy()
+        for wall in self.problem.walls:
+            if wall.motion is not None:
+                here = self.mesh.points[:1]
+                travel = float((wall.local(end, here) - wall.local(start, here)).norm())
+                times = np.linspace(start, end, 2 + int(travel / self.mesh.spacing)).tolist()
+                rooms = np.min([room(self.problem, wall, t, nodes) for t in times], 0)
+                closed = closed | self._closed([wall], [rooms])
+        return ~closed
+
+    def _closed(self, walls: Sequence[Obstacle], rooms: Sequence[Array]) -> Array:
+        mesh, skin = self.mesh, _SKIN * self.noise
+        closed = np.zeros(mesh.size, bool)
+        for wall, left in zip(walls, rooms, strict=True):
+            near = left + wall.clearance <= 1.001 * mesh.half_diagonal
+            if wall.weight is None:
+                closed |= near | (left < self._setback)
+                continue
+            core, span = ~mesh.grown(left > 0, skin), 2.5 * skin + 2 * mesh.spacing
+            thin = near & ~mesh.grown(core, span)
+            closed |= core | (near & mesh.grown(thin, span))
+        return closed
+
+    def covered(self, obstacle: Obstacle, t: float) -> Array:
+        """The share of each node's cell that is inside `obstacle`."""
+        mesh, nodes = self.mesh, self.mesh.points.numpy()
+        left = room(self.problem, obstacle, t, nodes)
+        share = (left < 0).astype(float)
+        (cut,) = (np.abs(left) < mesh.half_diagonal).nonzero()
+        steps = ((np.arange(_SUBCELLS) + 0.5) / _SUBCELLS - 0.5) * mesh.spacing
+        probes = nodes[cut, None] + np.array(list(itertools.product(steps, repeat=mesh.dim)))
+        if len(cut):
+            inside = room(self.problem, obstacle, t, probes.reshape(-1, mesh.dim)) < 0
+            share[cut] = inside.reshape(len(cut), -1).mean(1)
+        return share
+
+    def around(self, x: Array) -> tuple[Array, Array]:
+        """Like `Mesh.corners`, with weight only on open nodes on the points' own side of a wall."""
+        nodes, weights = self.mesh.corners(x)
+        (doubtful,) = (~self.open[nodes].all(0)).nonzero()
+        if not len(doubtful):
+            return nodes, weights
+        moved = x[doubtful]
+        for wall in self.walls:
+            points = torch.from_numpy(moved).to(self.problem.dtype)
+            left, normal = (part.numpy() for part in wall.distance_and_normal(0.0, points))
+            setback = self._setback if wall.weight is None else 0.0
+            wanted = max(self.mesh.half_diagonal - wall.clearance, setback)
+            moved = moved + np.maximum(wanted + self.mesh.spacing / 4 - left, 0)[:, None] * normal
+        near, share = self.mesh.corners(moved)
+        usable = self.open[near]
+        share = (share + 1e-9) * np.where(usable.any(0), usable, True)
+        nodes[:, doubtful], weights[:, doubtful] = self.nearest_open[near], share / share.sum(0)
+        return nodes, weights
+
+    @cached_property
+    def nearest_open(self) -> Array:
+        return self.mesh.nearest_of(self.open)
+
+    @cached_property
+    def parts(self) -> Array:
+        """A number for each connected part of the open nodes; 0 marks the closed ones."""
+        from scipy.ndimage import label
+
+        return label(self.open.reshape(self.mesh.shape))[0].ravel()
+
+    def ways(self, sources: Array, margin: float = -np.inf) -> tuple[Array, Array]:
+        """Each node's distance from the marked `sources`, round the walls, and its nearest one."""
+        from scipy.sparse.csgraph import dijkstra
+
+        if not self.walls:
+            nearest, nodes = self.mesh.nearest_of(sources), self.mesh.points.numpy()
+            return np.linalg.norm(nodes - nodes[nearest], axis=1), nearest
+        usable = self.open & (self.room > margin)
+        (first,) = (sources & usable).nonzero()
+        lengths, _, nearest = dijkstra(
+            _links(self.mesh, usable), indices=first, min_only=True, return_predecessors=True
+        )
+        return lengths, np.maximum(nearest, 0)
+
+
+def room(problem: Problem, obstacle: Obstacle, t: float, x: Array) -> Array:
+    """The distance of points (n, d) from an obstacle, less its clearance."""
+    parts = torch.from_numpy(x).to(problem.dtype).split(1 << 16)
+    return torch.cat([obstacle.distance(t, part) for part in parts]).detach().double().numpy()
+
+
+def _links(mesh: Mesh, usable: Array) -> Any:
+    """The graph of moves to neighbours; a diagonal one needs the whole cell to be usable."""
+    from scipy.sparse import csr_array
+
+    rimmed = np.pad(usable.reshape(mesh.shape), 1)
+
+    def shifted(move: Sequence[int]) -> Array:
+        return rimmed[tuple(slice(1 + m, 1 + m + n) for m, n in zip(move, mesh.shape, strict=True))]
+
+    moves = [move for move in itertools.product((-1, 0, 1), repeat=mesh.dim) if any(move)]
+    cells = ([shifted(c) for c in itertools.product(*({0, m} for m in move))] for move in moves)
+    allowed = np.stack([np.all(cell, 0).ravel() for cell in cells], 1)
+    node, move = allowed.nonzero()
+    starts = np.concatenate([[0], allowed.sum(1).cumsum()]).astype(np.int32)
+    ends = (node + (np.array(moves) @ mesh.strides)[move]).astype(np.int32)
+    lengths = np.linalg.norm(moves, axis=1)[move] * mesh.spacing
+    return csr_array((lengths, ends, starts), shape=(mesh.size, mesh.size))
