@@ -17,7 +17,7 @@ from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.sde.clock import Clock
 
 KEEP_OUT_MARGIN = 4.2  # step noises: about one touch in 100,000 steps spent against a wall
-SHARPNESS = 3.0  # of the onset of the push, per step noise
+SHARPNESS = 2.0  # of the onset of the push, per step noise
 
 
 def margin(obstacle: Obstacle, dt: float) -> float:
@@ -41,17 +41,17 @@ class Guard:
         for wall in self._walls():
             room, move = margin(wall, dt) * noise, drift * dt
             if wall.weight is None:
-                move = _short_of(wall, t, dt, x, move, least=room, share=1.0)
+                move = _short_of(wall, t, dt, x, move, least=room / 2, share=1.0)
             for _ in range(2 if wall.weight is None else 1):  # a corner has a second face
                 move = move + _push(wall, t + dt, x + move, room, noise)
             drift = move / dt
         return drift
 
     def velocity(self, t: float, x: Tensor, velocity: Tensor) -> Tensor:
-        """The nearest velocity that covers at most half of the way to a wall in one step."""
+        """The nearest velocity that cannot reach a wall within half a step."""
         dt, noise = self.clock.dt, self.clock.variance[self.clock.step_at(t)] ** 0.5
         for wall in self._walls():
-            velocity = _short_of(wall, t, dt, x, velocity * dt, least=0.3 * noise, share=0.5) / dt
+            velocity = _short_of(wall, t, dt, x, velocity * dt, least=0.3 * noise, share=2.0) / dt
         return velocity
 
     def step(self, t: float, x: Tensor, velocity: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class Action:
             room = obstacle.distance(self.times, x.mT)
             total += self._crossing(obstacle, x[:-1], x[1:], room[:-1], room[1:])
             if obstacle.is_wall(self.problem.horizon):
-                wanted = P("mw", 0.6) * margin(obstacle, self.problem.horizon / self.scene.steps)
+                wanted = P("mw", 0.8) * margin(obstacle, self.problem.horizon / self.scene.steps)
                 depth = (wanted + P("m0", 0.3) - room[:-1] / self.step_noise).clamp_min_(0)
                 total += P("ramp", 8.0) * huber_loss(depth, depth.new_zeros(()).expand_as(depth), reduction="none")
         return total

@@ -12,6 +12,9 @@ from tdcfm.interpolants.base import Scene
 HUBS = 24  # ends from which routes are searched
 NEIGHBOURS = 12
 ALTERNATIVES = 3
+SMALL_DETOUR = 20.0  # nats; a dearer sidestep calls for the global search
+STRAGGLERS = 0.02  # share of pairs that may keep a dear sidestep rather than start it
+NUDGES, TRIES = 6, 8
 ATTEMPTS = ((600, 0.3), (2000, 1.0), (6000, 0.3), (6000, 4.0))  # nodes, and margin round the ends
 WORTH_TRYING = 3.0  # nats: how readily paths start on a dearer route than the best
 
@@ -38,7 +41,7 @@ class Terrain:
             distance = distance.minimum(other)
         return distance, normal
 
-    def cost(self, a: Tensor, b: Tensor) -> Tensor:
+    def cost(self, a: Tensor, b: Tensor, room: float = 0.0) -> Tensor:
         """Infinite through a wall. Elsewhere agents hurry where F is high (Maupertuis)."""
         cost = length(b - a)
         if self.tolls:
@@ -49,7 +52,7 @@ class Terrain:
             haste = 2 * self.noise * self.horizon * toll.amin(0).clamp_min(0) / self.reach
             cost = cost * (1 + haste).sqrt().reshape(len(shares), -1).mean(0)
         for wall in self.walls:
-            cost = cost.masked_fill(wall.shape.touches(a, b, wall.clearance), math.inf)
+            cost = cost.masked_fill(wall.shape.touches(a, b, wall.clearance + room), math.inf)
         return cost
 
     def _toll(self, t: float, x: Tensor) -> Tensor:
@@ -59,35 +62,67 @@ class Terrain:
 
 def find_routes(scene: Scene, x0: Tensor, x1: Tensor) -> Tensor:
     """Corners (corners, n, d) of a cheap way from each start to its end; corners may repeat."""
-    terrain = Terrain(scene, x0, x1)
-    direct = terrain.cost(x0, x1)
-    hindered = (direct > 1.1 * length(x1 - x0)).nonzero()[:, 0]
-    if len(hindered):
-        a, b = x0[hindered], x1[hindered]
-        for nodes, margin in ATTEMPTS:
-            found = _search(terrain, a[:HUBS], b[:HUBS], _scatter(terrain, a, b, nodes, margin))
-            if found is not None:
-                corners, cost = _adopt(terrain, found, a, b)
-                routes = torch.cat([x0[None], x1.expand(len(corners) - 1, -1, -1)])
-                better = cost <= direct[hindered]
-                routes[:, hindered[better]] = corners[:, better]
-                return routes
-        if any(wall.weight is None for wall in terrain.walls) and direct.isinf().all():
-            raise ValueError(
-                "the target cannot be reached: no way leads to it from the source between the "
-                "walls; open one, or lower the clearance"
-            )
-    return torch.stack([x0, x1])
+    terrain, straight = Terrain(scene, x0, x1), length(x1 - x0)
+    routes, cost = torch.stack([x0, x1, x1]), terrain.cost(x0, x1)
+
+    def take(rows: Tensor, corners: Tensor, price: Tensor) -> Tensor:
+        better = price <= cost[rows]
+        longer = torch.cat([routes, x1.expand(len(corners) - len(routes), -1, -1)])
+        longer[:, rows[better]], cost[rows[better]] = corners[:, better], price[better]
+        return longer
+
+    rows = (cost > 1.02 * straight).nonzero()[:, 0]
+    if not len(rows):
+        return routes
+    axes = _axes(terrain, x0[rows], x1[rows])
+    routes = take(rows, *_sidestep(terrain, x0[rows], x1[rows], axes))
+    excess = (cost.square() - straight.square()) / (2 * terrain.noise)
+    rows = (excess > SMALL_DETOUR).nonzero()[:, 0]
+    if len(rows) <= STRAGGLERS * len(x0) and cost.isfinite().all():
+        return routes
+    a, b = x0[rows], x1[rows]
+    for nodes, margin in ATTEMPTS:
+        found = _search(terrain, a[:HUBS], b[:HUBS], _scatter(terrain, a, b, axes, nodes, margin))
+        if found is not None:
+            return take(rows, *_adopt(terrain, found, a, b))
+    if cost.isinf().double().mean() > 0.5 and any(wall.weight is None for wall in terrain.walls):
+        raise ValueError(
+            "the target cannot be reached: no way leads to it from the source between the "
+            "walls; open one, or lower the clearance"
+        )
+    return routes
 
 
-def _scatter(terrain: Terrain, a: Tensor, b: Tensor, count: int, margin: float) -> Tensor:
-    """Points in the open and along the walls, in the three directions that matter most."""
-    ends, dim = torch.cat([a, b]), a.shape[1]
-    center, axes = ends.mean(0), torch.eye(dim).to(a)
-    if dim > 3:
-        normals = terrain.room(a.lerp(b, torch.rand_like(a[:, :1])))[1]
-        hints = torch.cat([normals, 0.3 * (b - a) / length(b - a).mean()])
-        axes = torch.linalg.eigh(hints.T @ hints).eigenvectors[:, -3:]
+def _axes(terrain: Terrain, a: Tensor, b: Tensor) -> Tensor:
+    """The three directions (d, 3) in which the walls and the journey mostly lie."""
+    if a.shape[1] <= 3:
+        return torch.eye(a.shape[1]).to(a)
+    normals = terrain.room(a.lerp(b, torch.rand_like(a[:, :1])))[1]
+    hints = torch.cat([normals, 0.3 * (b - a) / length(b - a).mean()])
+    return torch.linalg.eigh(hints.T @ hints).eigenvectors[:, -3:]
+
+
+def _sidestep(terrain: Terrain, a: Tensor, b: Tensor, axes: Tensor) -> tuple[Tensor, Tensor]:
+    """The best of some random detours with one corner. It favours neither side of an obstacle."""
+    best, cost = b.clone(), torch.full_like(a[:, 0], math.inf)
+    rows, reach = torch.arange(len(a), device=a.device), length(b - a)[:, None]
+    for _ in range(4):
+        start, end = a[rows].expand(TRIES, -1, -1), b[rows].expand(TRIES, -1, -1)
+        size = start.new_empty(TRIES, len(rows), 1).uniform_(-3, -1.3).exp() * reach[rows]
+        aside = size * start.new_empty(TRIES, len(rows), axes.shape[1]).normal_() @ axes.T
+        corner = start.lerp(end, torch.empty_like(size).uniform_(0.25, 0.75)) + aside
+        legs = torch.cat([start, corner]).flatten(0, 1), torch.cat([corner, end]).flatten(0, 1)
+        price, pick = terrain.cost(*legs).reshape(2, TRIES, -1).sum(0).min(0)
+        better = price < cost[rows]
+        best[rows[better]] = corner[pick, torch.arange(len(rows))][better]
+        cost[rows[better]] = price[better]
+    return torch.stack([a, best, b]), cost
+
+
+def _scatter(terrain: Terrain, a: Tensor, b: Tensor, axes: Tensor, count: int, margin: float) -> Tensor:
+    """Points in the open and along the walls."""
+    ends = torch.cat([a, b])
+    center = ends.mean(0)
     corners = [corner.to(a)[None] for wall in terrain.walls for corner in wall.shape.bounds or ()]
     seen = (torch.cat([ends, *(corners if margin >= 1 else [])]) - center) @ axes
     low, high = seen.amin(0), seen.amax(0)
@@ -112,7 +147,7 @@ def _search(terrain: Terrain, a: Tensor, b: Tensor, points: Tensor) -> Tensor | 
     from scipy.sparse.csgraph import dijkstra
 
     hubs, nodes = len(a), torch.cat([a, b, points])
-    gaps = (torch.cdist(part, nodes - a[0]) for part in (nodes - a[0]).split(1024))
+    gaps = (_gaps(part, nodes) for part in nodes.split(1024))
     # Besides the nearest, a few farther neighbours carry edges over open ground.
     ranks = [r for r in (*range(1, NEIGHBOURS), 16, 24, 36, 54, 80, 120) if r < len(nodes)]
     near = torch.cat([gap.topk(ranks[-1] + 1, largest=False).indices[:, ranks] for gap in gaps])
@@ -131,11 +166,11 @@ def _search(terrain: Terrain, a: Tensor, b: Tensor, points: Tensor) -> Tensor | 
             trail.append(np.where(trail[-1] == reached, reached, previous[reached, trail[-1]]))
         routes.append(np.stack(trail[::-1]))
         # Make the ground round the routes so far dearer, so that the next ones differ.
-        used = torch.cdist(nodes - a[0], nodes[np.unique(routes[-1])] - a[0]).amin(1).cpu().numpy()
+        used = _gaps(nodes, nodes[np.unique(routes[-1])]).amin(1).cpu().numpy()
         cost = cost * (1 + np.exp(-used[edges[0]] / (0.05 * terrain.reach**0.5)))
     longest = max(map(len, routes))
     padded = [np.pad(route, ((0, longest - len(route)), (0, 0)), mode="edge") for route in routes]
-    return _tighten(terrain, nodes[torch.from_numpy(np.concatenate(padded, 1))])
+    return _relax(terrain, _tighten(terrain, nodes[torch.from_numpy(np.concatenate(padded, 1))]))
 
 
 def _tighten(terrain: Terrain, corners: Tensor) -> Tensor:
@@ -153,33 +188,56 @@ def _tighten(terrain: Terrain, corners: Tensor) -> Tensor:
     return torch.stack(kept)
 
 
+def _relax(terrain: Terrain, corners: Tensor) -> Tensor:
+    """Nudge corners while that shortens their legs, so that routes compare on their merits."""
+    for turn in range(2 * NUDGES if len(corners) > 2 else 0):
+        inner = torch.arange(1 + turn % min(2, len(corners) - 2), len(corners) - 1, 2)
+        before, here, after = (corners[inner + i].flatten(0, 1) for i in (-1, 0, 1))
+        pulls = torch.rand(2, TRIES, len(here), 1).to(here) * 0.8 ** (turn // 2) / 2
+        tries = here + pulls[0] * (before - here) + pulls[1] * (after - here)
+        tries[0] = here
+        starts = torch.cat([before.expand_as(tries), tries]).flatten(0, 1)
+        ends = torch.cat([tries, after.expand_as(tries)]).flatten(0, 1)
+        cost = terrain.cost(starts, ends, room=terrain.step_noise).reshape(2, TRIES, -1).sum(0)
+        best = tries[cost.argmin(0), torch.arange(len(here))]
+        moved = torch.where((here == after).all(1, keepdim=True), here, best)
+        corners[inner] = moved.reshape(len(inner), *corners.shape[1:])
+    return corners
+
+
 def _adopt(terrain: Terrain, routes: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """Give each pair the corners of one of the routes, and say what that costs it."""
-    at_end = (routes == routes[-1]).all(-1)
-    inner = torch.where(at_end[..., None], routes[-2:-1], routes)[1:-1] if len(routes) > 2 else routes
-    last = (~at_end).sum(0).clamp_min(2) - 1
-    each = torch.arange(routes.shape[1], device=a.device)
-    inner = routes[torch.arange(1, max(len(routes) - 1, 2), device=a.device)[:, None].minimum(last), each]
-    middle = length(inner.diff(dim=0)).sum(0)
-    total = torch.cdist(a - a[0], inner[0] - a[0]) + middle + torch.cdist(b - a[0], inner[-1] - a[0])
-    luck = torch.empty_like(total).exponential_().log()
+    last = (routes != routes[-1]).any(-1).sum(0).clamp_min(2) - 1
+    rows = torch.arange(1, max(len(routes) - 1, 2), device=a.device)[:, None].minimum(last)
+    inner = routes[rows, torch.arange(routes.shape[1], device=a.device)]
+    total = _gaps(a, inner[0]) + length(inner.diff(dim=0)).sum(0) + _gaps(b, inner[-1])
+    # A route that was found many times must not be chosen more often for that.
+    middles = on_clock(routes, torch.linspace(0, 1, 8 * len(routes)).to(a)).mean(0)
+    copies = (-2 * _gaps(middles, middles).square() / terrain.noise).exp().sum(1)
+    luck = (torch.empty_like(total).exponential_() * copies).log()
     ranked = (total.square() / (2 * terrain.noise * WORTH_TRYING) + luck).argsort(1)
-    best = torch.cat([a[None], inner[:, ranked[:, 0]], b[None]])
-    cost, open_ = torch.full_like(a[:, 0], math.inf), torch.arange(len(a), device=a.device)
-    # A pair that cannot see a route's corners tries to reach them by way of that route's hubs.
-    best = torch.cat([best[:1], best, best[-1:]])
+    best = torch.cat([a.expand(2, -1, -1), inner[:, ranked[:, 0]], b.expand(2, -1, -1)])
+    cost, unplaced = torch.full_like(a[:, 0], math.inf), torch.arange(len(a), device=a.device)
     for attempt in range(2 * min(ranked.shape[1], 12)):
-        pick = ranked[open_, attempt // 2]
-        ends = (a[open_], b[open_])
-        via = (routes[0, pick], routes[-1, pick]) if attempt % 2 else ends
-        trial = torch.cat([ends[0][None], via[0][None], inner[:, pick], via[1][None], ends[1][None]])
+        pick, start, end = ranked[unplaced, attempt // 2], a[unplaced], b[unplaced]
+        corners = inner[:, pick]
+        # A pair that cannot see a route's corners takes them wider, or goes by its hubs.
+        first, final = (routes[0, pick], routes[-1, pick]) if attempt >= 8 and attempt % 2 else (start, end)
+        if attempt < 8 and attempt % 2:
+            corners = corners + 4 * terrain.step_noise * terrain.room(corners.flatten(0, 1))[1].view_as(corners)
+        trial = torch.cat([start[None], first[None], corners, final[None], end[None]])
         legs = terrain.cost(trial[:-1].flatten(0, 1), trial[1:].flatten(0, 1))
         price = legs.reshape(len(trial) - 1, -1).sum(0)
         done = price.isfinite()
-        best[:, open_[done]], cost[open_[done]] = trial[:, done], price[done]
-        if not len(open_ := open_[~done]):
+        best[:, unplaced[done]], cost[unplaced[done]] = trial[:, done], price[done]
+        if not len(unplaced := unplaced[~done]):
             break
     return best, cost
+
+
+def _gaps(a: Tensor, b: Tensor) -> Tensor:
+    """All distances between two sets of points, without losing them far from the origin."""
+    return torch.cdist(a - b[0], b - b[0])
 
 
 def on_clock(corners: Tensor, elapsed: Tensor) -> Tensor:
@@ -187,9 +245,10 @@ def on_clock(corners: Tensor, elapsed: Tensor) -> Tensor:
     steps, legs = len(elapsed) - 1, length(corners.diff(dim=0))
     real = (legs > 0).long()
     covered = (legs.cumsum(0) / legs.sum(0).clamp_min(1e-30)).contiguous()
-    # Each leg has one step to itself, and the rest of the steps are shared out by length.
-    pace = torch.searchsorted(elapsed / elapsed[-1], covered).clamp_max(steps) / steps
-    arrival = real.cumsum(0) + (pace * (steps - real.sum(0))).round().long()
+    nearest = torch.searchsorted((elapsed[1:] + elapsed[:-1]) / (2 * elapsed[-1]), covered)
+    # Each leg has at least one step to itself.
+    spare = (nearest - real.cumsum(0)).cummax(0).values.clamp_min(0).minimum(steps - real.sum(0))
+    arrival = real.cumsum(0) + spare
     arrival = torch.cat([torch.zeros_like(arrival[:1]), arrival]).clamp(0, steps)
     arrival[-1] = steps
     instants = torch.arange(steps + 1, device=legs.device).repeat(legs.shape[1], 1)

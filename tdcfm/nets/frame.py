@@ -11,7 +11,7 @@ from tdcfm.blobs import Blobs, principal_axes
 from tdcfm.sde import Clock
 from tdcfm.tune import P
 
-SMOOTHING = 0.04  # of the horizon
+SMOOTHING = 0.08  # of the horizon
 GROUPING_AXES = 6  # of whole paths, along which they are sorted into groups
 
 

@@ -10,14 +10,15 @@ from tdcfm.nets.frame import Frame
 
 
 class Guess(NamedTuple):
-    """At points (b, m) along the frame's axes."""
+    """For b times and m points, along the frame's axes."""
 
-    shares: Tensor  # (b, m, k): how much each blob claims a point
-    offset: Tensor  # (b, m, d): from the blobs' centres, in their deviations
-    forward: Tensor  # (b, m, d): the whole drift
+    shares: Tensor  # (b, k, m): how much each blob claims a point
+    offset: Tensor  # (b, d, m): from the blobs' centres, in their deviations
+    forward: Tensor  # (b, d, m): the whole drift
     backward: Tensor
-    log_density: Tensor  # (b, m, 1): Y + Y-hat
-    action: Tensor  # (b, m, 1): Y - Y-hat
+    sharpening: Tensor  # (b, d, m): the change in velocity if the likeliest blob had more say
+    log_density: Tensor  # (b, 1, m): Y + Y-hat
+    action: Tensor  # (b, 1, m): Y - Y-hat
 
 
 class Guide:
@@ -45,26 +46,27 @@ class Guide:
         slopes = [variance.rsqrt(), ahead[0], back[0], tilt]
         offsets = [-mean * variance.rsqrt(), ahead[1], back[1], level]
         self.affine = torch.cat([*slopes, *offsets], -1).to(frame.means)
+        self.flow = (torch.cat([ahead[0] - back[0], ahead[1] - back[1]], -1) / 2).to(frame.means)
         peak = ((2 * math.pi * variance).log() + mean.square() / variance).sum(-1, keepdim=True)
         peak = frame.weights.double().log()[:, None] - peak / 2
         # The squares' terms nearly cancel far from the centre, so they stay in float64.
         self.quadratic = torch.cat([-0.5 / variance, mean / variance, peak], -1)
 
     def __call__(self, t: Tensor, z: Tensor) -> Guess:
-        """The guess at times (b,) and points (b, m, d) along the frame's axes."""
-        dim, wide = z.shape[-1], z.double().mT
-        quadratic = self.frame.at(self.quadratic, t)
-        powers = torch.cat([wide.square(), wide], 1)
-        joint = torch.baddbmm(quadratic[..., -1:], quadratic[..., :-1], powers)
+        """The guess at times (b,) and points (b, d, m) along the frame's axes."""
+        dim, wide, quadratic = z.shape[1], z.double(), self.frame.at(self.quadratic, t)
+        powers = torch.cat([wide.square(), wide, torch.ones_like(wide[:, :1])], 1)
+        joint = (quadratic @ powers).to(z)
         top = joint.amax(1, keepdim=True)
-        shares = (joint - top).to(z).clamp_min(-30).exp()
+        shares = (joint - top).clamp_min(-30).exp()
         total = shares.sum(1, keepdim=True)
         shares = shares / total
-        slopes, tilt, offsets, level = (self.frame.at(self.affine, t).mT @ shares).split(
-            [3 * dim, dim, 3 * dim, 1], 1
-        )
-        narrow = powers[:, dim:].to(z)
-        offset, forward, backward = torch.addcmul(offsets, slopes, narrow.repeat(1, 3, 1)).chunk(3, 1)
-        action = level + (tilt * narrow).sum(1, keepdim=True)
-        parts = (shares, offset, forward, backward, top.to(z) + total.log(), action)
-        return Guess(*(part.mT for part in parts))
+        affine = self.frame.at(self.affine, t).mT
+        blend, keener = affine @ shares, shares.square()
+        keener = keener / keener.sum(1, keepdim=True) - shares
+        sharpening = self.frame.at(self.flow, t).mT @ keener
+        sharpening = torch.addcmul(sharpening[:, dim:], sharpening[:, :dim], z)
+        slopes, tilt, offsets, level = blend.split([3 * dim, dim, 3 * dim, 1], 1)
+        offset, forward, backward = torch.addcmul(offsets, slopes, z.repeat(1, 3, 1)).chunk(3, 1)
+        action = level + (tilt * z).sum(1, keepdim=True)
+        return Guess(shares, offset, forward, backward, sharpening, top + total.log(), action)
