@@ -34,12 +34,12 @@ class Bridge:
     def mass(self, k: int) -> Array:
         return np.exp(np.clip(self.log_mass(k), -60, 0))
 
-    def masses_within(self, k: int) -> list[Array]:
-        """The mass before step k, and after its move along each axis."""
+    def log_masses_within(self, k: int) -> list[Array]:
+        """The log mass before step k, and after its move along each axis."""
         logs = [self.log_mass(k), self.log_mass(k + 1)]
         if self.chain.mesh.dim == 2:
             logs.insert(1, self.chain.halfway(k, self.y_hat[k], self.y[k + 1], self.field))
-        return [np.exp(np.clip(log, -60, 0), dtype=float) for log in logs]
+        return logs
 
     @cached_property
     def miss(self) -> float:

@@ -1,11 +1,13 @@
 """Brownian motion on a mesh, weighted by exp(-cost): the chain that the bridge reweights."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
 
+from tdcfm.interactions import Obstacle
 from tdcfm.population import Kernel
 from tdcfm.problem import Problem
 from tdcfm.solvers.grid.crowd import MeshPopulation
@@ -13,9 +15,10 @@ from tdcfm.solvers.grid.diffusion import Diffusion, padded
 from tdcfm.solvers.grid.ends import log_masses
 from tdcfm.solvers.grid.layout import Layout
 from tdcfm.solvers.grid.mesh import NOTHING, Array, alive
-from tdcfm.solvers.grid.terrain import Terrain
+from tdcfm.solvers.grid.terrain import Terrain, room
 
 _DEAREST = 600.0  # nats a step: any more would only cost precision
+_WARINESS = 0.7  # of a step's noise: the reach of a wall's risk that gave the least path KL
 
 #: The smoothing for each step.
 Steps = Callable[[int], Diffusion]
@@ -30,6 +33,7 @@ class Chain:
     """
 
     def __init__(self, problem: Problem, layout: Layout) -> None:
+        self._wary_of = 0.0
         self.problem, self.layout, self.mesh = problem, layout, layout.mesh
         self.terrain = Terrain(problem, layout.mesh, layout.noise, layout.margin)
         self.widths = (np.sqrt(layout.variance) / self.mesh.spacing).round(9).tolist()
@@ -42,6 +46,13 @@ class Chain:
     def ends(self) -> tuple[Array, Array]:
         """The log masses of the source and the target."""
         return log_masses(self.terrain)
+
+    def wary(self, steps: int) -> "Chain":
+        """The same chain, where being near a weighted wall costs what one of `steps` risks."""
+        noise = math.sqrt(sum(self.layout.variance) / self.layout.heat / steps)
+        twin = copy.copy(self)
+        twin._wary_of, twin._tolls = _WARINESS * noise, {}
+        return twin
 
     def diffusion(self, open_nodes: Array) -> Diffusion:
         return Diffusion(self.mesh, open_nodes, self.layout.reach)
@@ -92,6 +103,8 @@ class Chain:
                 nats = (obstacle.weight or 0) * span / self.layout.heat
                 share = self.terrain.covered(obstacle, self.layout.times[k])
                 toll -= np.log(1 - share + share * math.exp(-np.clip(nats, -_DEAREST, _DEAREST)))
+                if self._wary_of and obstacle.is_wall(self.problem.horizon):
+                    toll += min(nats, _DEAREST) * (1 - share) * self._risk(obstacle, k)
             self._tolls[key] = toll
         return self._tolls[key]
 
@@ -135,6 +148,12 @@ class Chain:
         return np.where(
             self.terrain.open, np.fmax(potential[nearest] - slope * lengths, NOTHING), NOTHING
         )
+
+    def _risk(self, wall: Obstacle, k: int) -> Array:
+        from scipy.special import ndtr
+
+        left = room(self.problem, wall, self.layout.times[k], self.mesh.points.numpy())
+        return ndtr(-left / self._wary_of)
 
     def _paid(self, now: Array, k: int, field: Array | None) -> Array:
         if 0 < k < self.layout.steps and (self._has_toll or field is not None):

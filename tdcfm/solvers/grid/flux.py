@@ -4,12 +4,15 @@ A crowd rounds a corner in a layer that is thinner than a cell. Gradients are to
 keep noise-free agents in their order, but the flux through each cell's sides is exact.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from tdcfm.solvers.grid.bridge import Bridge
 from tdcfm.solvers.grid.mesh import Array, Mesh
+
+_NEGLIGIBLE = 20.0  # nats below the peak
 
 
 @dataclass(frozen=True)
@@ -24,17 +27,21 @@ class Flux:
     @classmethod
     def of(cls, bridge: Bridge, k: int) -> "Flux":
         mesh, times = bridge.chain.mesh, bridge.chain.layout.times
-        masses, rows = bridge.masses_within(k), []
-        for axis in range(mesh.dim):
-            before, after = (m.reshape(mesh.shape) for m in masses[axis : axis + 2])
+        logs = [log.reshape(mesh.shape) for log in bridge.log_masses_within(k)]
+        peak = float(logs[0].max())
+        used = (np.maximum(logs[0], logs[-1]) > peak - _NEGLIGIBLE).nonzero()
+        window = tuple(slice(index.min(), index.max() + 1) for index in used)
+        masses = [np.exp(np.clip(log[window] - peak, -60, 60), dtype=float) for log in logs]
+        rows = [masses[0], masses[-1]]
+        for axis, (before, after) in enumerate(itertools.pairwise(masses)):
             loss, held = before - after, before + after
             # Sum from whichever end has met less mass, so that thin tails keep their digits.
             ahead = np.flip(np.flip(loss, axis).cumsum(axis), axis)
             behind = held.cumsum(axis) - held / 2 < held.sum(axis, keepdims=True) / 2
             rows += [np.where(behind, loss.cumsum(axis) - loss / 2, loss / 2 - ahead), loss]
-        table = np.array([masses[0], masses[-1], *(row.ravel() for row in rows)], np.float32)
-        table[2:] *= bridge.chain.terrain.open
-        return cls(mesh, table / table[0].max(), times[k + 1] - times[k])
+        table = np.zeros((len(rows), *mesh.shape), np.float32)
+        table[(slice(None), *window)] = rows * bridge.chain.terrain.open.reshape(mesh.shape)[window]
+        return cls(mesh, table.reshape(len(rows), -1), times[k + 1] - times[k])
 
     def at(self, share: float, x: Array) -> tuple[Array, Array]:
         """Mass (n,), as a share of its peak, and flux (n, d), once `share` of the step is over."""

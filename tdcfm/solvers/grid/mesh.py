@@ -90,7 +90,7 @@ class Mesh:
 
     def closest(self, x: Array) -> Array:
         """The node that is closest to each of points (n, dim)."""
-        place = np.rint((x - self.low) / self.spacing).astype(np.intp)
+        place = np.fmin(np.fmax((x - self.low) / self.spacing + 0.5, 0), self.shape).astype(np.intp)
         return np.ravel_multi_index(tuple(place.T), self.shape, mode="clip")
 
     def gradient(self, field: Array) -> Array:

@@ -16,8 +16,11 @@ from tdcfm.solvers.grid import iteration, refinement, sizing
 from tdcfm.solvers.grid.bridge import Bridge
 from tdcfm.solvers.grid.chain import Chain
 from tdcfm.solvers.grid.ends import Unreachable
+from tdcfm.solvers.grid.iteration import Tell
 from tdcfm.solvers.grid.layout import Layout
+from tdcfm.solvers.grid.mesh import Array
 from tdcfm.solvers.grid.plan import GridPlan
+from tdcfm.solvers.grid.reader import Reader
 from tdcfm.solvers.grid.survey import Survey, survey
 
 _MOST_GROWTHS, _MOST_ROUNDS = 8, 6
@@ -68,11 +71,27 @@ class GridSolver(Solver):
         began, history = time.perf_counter(), list[dict[str, float]]()
         with seeded(0), torch.no_grad():
             bridge, steps = self._climb(problem, run, history)
+            wary = bridge
+            if any(wall.weight for wall in problem.walls):
+                chain = bridge.chain.wary(steps)
+                guess = (bridge.first_y, bridge.field, bridge)
+                wary = _balanced(chain, *guess, 2 * self.tolerance, lambda figures: None)
         layout, reacts = bridge.chain.layout, problem.uses_population
         dtype = getattr(torch, self.dtype) if self.dtype else problem.dtype
         field = bridge.field if reacts else None
-        plan = GridPlan(problem, layout, steps, bridge.start, field, dtype, str(self.device))
-        settle(plan, bridge=bridge)
+        plan = GridPlan(
+            problem,
+            layout,
+            steps,
+            bridge.start,
+            field,
+            dtype,
+            str(self.device),
+            None if wary is bridge else wary.start,
+        )
+        settle(plan, exact=Reader(bridge))
+        if wary is not bridge:
+            settle(plan, wary=Reader(wary))
 
         diagnostics = {key: value for key, value in history[-1].items() if "mean_field" in key}
         diagnostics |= {"spacing": layout.mesh.spacing, "source_error": bridge.miss}
@@ -137,19 +156,29 @@ class GridSolver(Solver):
         return sizing.ladder(layout, seen), steps
 
 
-def _solve_on(
-    chain: Chain, earlier: Bridge | None, tolerance: float, tell: iteration.Tell
-) -> Bridge:
+def _solve_on(chain: Chain, earlier: Bridge | None, tolerance: float, tell: Tell) -> Bridge:
     y, field = refinement.first_guess(chain, earlier)
     if chain.problem.uses_population and field is not None:
         return Bridge(chain, *iteration.settle(chain, y, field, tolerance, tell), extend=True)
-    # Iterate only where the crowd is; the sweeps over all nodes then show if that was enough.
+    return _balanced(chain, y, field, earlier, tolerance, tell)
+
+
+def _balanced(
+    chain: Chain,
+    y: Array,
+    field: Array | None,
+    earlier: Bridge | None,
+    tolerance: float,
+    tell: Tell,
+) -> Bridge:
+    """Iterate only where the crowd is; the sweeps over all nodes then show if that was enough."""
     for _ in range(_MOST_ROUNDS):
-        narrowed = earlier and not chain.moving and refinement.near(chain, earlier)
-        start = iteration.balance(chain, y, field, narrowed or chain.everywhere, tolerance, tell)
-        earlier = None  # its fields are large
-        earlier = Bridge(chain, start, field, extend=True)
-        if earlier.miss < tolerance * 2:
+        steps = (
+            refinement.near(chain, earlier) if earlier and not chain.moving else chain.everywhere
+        )
+        start = iteration.balance(chain, y, field, steps, tolerance, tell)
+        earlier = bridge = Bridge(chain, start, field, extend=True)
+        if bridge.miss < 2 * tolerance:
             break
-        y = earlier.first_y
-    return earlier  # type: ignore[return-value]
+        y = bridge.first_y
+    return bridge
