@@ -72,7 +72,8 @@ def solve(
         raise
     if not leads:
         return
-    report = folder.keep(solution)
+    earlier = tdcfm.plot.__all__ if folder.solution.exists() else []
+    report = folder.keep(solution, [f"{name}.png" for name in earlier])
     print(report)
     drawn = tdcfm.plot.save_all(solution, out) if pictures else []
     folder.finish()

@@ -1,5 +1,6 @@
 """The folder in which `tdcfm solve` keeps one run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,10 +70,11 @@ class RunFolder:
         """Drop the claim of a job that failed with nothing to resume from."""
         self._claim.unlink(missing_ok=True)
 
-    def keep(self, solution: Solution) -> Report:
-        """Write the solution, and then measure it and write its report."""
+    def keep(self, solution: Solution, pictures: Iterable[str]) -> Report:
+        """Write the solution and its report. An earlier run's report and `pictures` go."""
         solution.save(self.solution, overwrite=True)
-        self.report.unlink(missing_ok=True)  # an earlier run's must not stand beside this one
+        for name in (self.report.name, *pictures):
+            (self.path / name).unlink(missing_ok=True)
         report = solution.report()
         write_atomically(self.report, report.to_json().encode())
         return report

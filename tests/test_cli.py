@@ -1,0 +1,184 @@
+import json
+import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import tdcfm
+from tdcfm.cli import main, solving
+from tdcfm.storage import fingerprint
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+PROBLEM = """
+steps = 20
+source = { kind = "gaussian", mean = [-2, 0], std = 0.5 }
+target = { kind = "gaussian", mean = [2, 0], std = 0.5 }
+solver = { kind = "neural", stages = 1, warm_up = 4, updates = 2, pairs = 64, paths = 16 }
+"""
+SOLVE = "solve problem.toml --out run --no-pictures"
+
+
+def run(command):
+    with pytest.raises(SystemExit) as stop:
+        main(command.split())
+    return stop.value.code
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("problem.toml").write_text(PROBLEM)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    problem = tmp_path_factory.mktemp("finished") / "problem.toml"
+    problem.write_text(PROBLEM)
+    folder = problem.with_name("run")
+    assert run(f"solve {problem} --out {folder} --solver grid --set spacing=0.1") == 0
+    return folder
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+def test_help_loads_nothing_heavy():
+    script = (
+        "import atexit, sys, tdcfm.cli\n"
+        "atexit.register(lambda: print({'torch', 'numpy'} & set(sys.modules)))\n"
+        "tdcfm.cli.main(['solve', '--help'])"
+    )
+    shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "vneck-entropy" in shown
+    assert shown.endswith("set()\n")
+
+
+def test_solve_leaves_a_solution_a_report_and_pictures(finished, capsys):
+    files = contents(finished)
+    assert {name for name in files if not name.endswith(".png")} == {
+        "solution.safetensors",
+        "report.json",
+    }
+    assert files["paths.png"].startswith(b"\x89PNG")
+    assert run(f"report {finished} --json") == 0
+    assert json.loads(capsys.readouterr().out) == json.loads(files["report.json"])
+
+
+def test_sample_writes_what_python_would_draw(finished):
+    solution = tdcfm.load(finished / "solution.safetensors")
+    assert run(f"sample {finished} --agents 5 --seed 3 --time 0.5 --time 1 --out a.npz") == 0
+    assert np.array_equal(np.load("a.npz")["x"], solution.sample(5, seed=3, times=[0.5, 1]).x)
+    Path("starts.csv").write_text("day;east;north\n1;2,5;1\n")
+    options = "--starts starts.csv --columns east,3 --backward --no-noise"
+    assert run(f"sample {finished} {options} --out b.csv") == 0
+    expected = solution.reversed().sample([[2.5, 1]], noise=False).x[:, 0]
+    assert np.allclose(np.loadtxt("b.csv", delimiter=",", skiprows=1)[:, 2:], expected)
+
+
+def test_swarm_keeps_bodies_apart(finished):
+    Path("starts.csv").write_text("-2,0\n-2,0.5\n-1.5,0\n")
+    assert run(f"swarm {finished} --starts starts.csv --radius 0.2 --out swarm.npz") == 0
+    x = torch.from_numpy(np.load("swarm.npz")["x"])
+    assert min(torch.pdist(now).min() for now in x) >= 0.4
+    assert (x[-1, :, 0] > 0.5).all()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("solve gmn --out run", "did you mean 'gmm'"),
+        ("solve gmm --dim 3 --out run", "takes no --dim"),
+        ("solve missing.toml --out run", "missing.toml: No such file"),
+        ("solve problem.toml --entropy 1 --out run", "is for presets"),
+        (f"{SOLVE} --set stage=1", "did you mean 'stages'"),
+        (f"{SOLVE} --set stages=many", "stages must be a whole number"),
+        (f"{SOLVE} --dtype float7", "float32"),
+        (f"{SOLVE} --device nowhere", "nowhere"),
+        ("solve gmm --out problem.toml", "is a file"),
+        ("solve gmm --out .", "is not empty"),
+        ("solve gmm --out {run}", "holds an earlier run"),
+        ("report .", "holds no finished run"),
+        ("report problem.toml", "not a tdcfm file"),
+        ("plot {run} --out {run}", "holds pictures"),
+        ("sample {run} --out a.csv", "either --agents"),
+        ("sample {run} --agents 1 --out a.txt", "must end in .csv or .npz"),
+        ("sample {run} --agents 1000000000 --out a.csv", "past the limit"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(finished, capsys, command, message):
+    before = contents(finished), contents(".")
+    assert run(command.format(run=finished)) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("tdcfm: error: ") and message in line
+    assert (contents(finished), contents(".")) == before
+
+
+def test_presets_take_their_parameters():
+    presets = tdcfm.presets
+    for name, parameters, expected in [
+        ("vneck-entropy", {}, presets.vneck(3)),
+        ("vneck", {"entropy": 0.5}, presets.vneck(0.5)),
+        ("Opinion", {"dim": 4}, presets.opinion(4)),
+    ]:
+        assert fingerprint(solving._job(name, parameters).problem) == fingerprint(expected)
+
+
+def test_a_missed_target_is_written_and_exits_with_one(capsys):
+    settings = "--set stages=1 --set updates=1 --set pairs=32 --set paths=8"
+    assert run(f"{SOLVE} --solver paper {settings}") == 1
+    assert "NOT CONVERGED" in capsys.readouterr().out
+    assert json.loads(Path("run/report.json").read_text())["converged"] is False
+
+
+def interrupt(monkeypatch, command):
+    def press_control_c(progress):
+        if progress.done == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tdcfm, "solve", partial(tdcfm.solve, callback=press_control_c), raising=False)
+        assert run(command) == 130
+
+
+def drawn(folder):
+    return tdcfm.load(f"{folder}/solution.safetensors").sample(5, seed=0).x
+
+
+def test_an_interrupted_run_resumes_and_ends_as_an_unbroken_one(monkeypatch, capsys):
+    run(SOLVE.replace("run", "unbroken"))
+    interrupt(monkeypatch, SOLVE)
+    left = contents("run")
+    assert run(f"{SOLVE} --seed 1") == run(f"{SOLVE} --solver grid") == 2
+    assert "unfinished run of another problem" in capsys.readouterr().err
+    assert contents("run") == left
+    run(SOLVE)
+    assert "Resuming" in capsys.readouterr().err
+    assert torch.equal(drawn("run"), drawn("unbroken"))
+    assert set(contents("run")) == {"solution.safetensors", "report.json"}
+
+
+def test_overwriting_keeps_the_old_solution_until_the_new_one_is_ready(
+    finished, monkeypatch, capsys
+):
+    shutil.copytree(finished, "run")
+    interrupt(monkeypatch, f"{SOLVE} --overwrite")
+    assert torch.equal(drawn("run"), drawn(finished))
+    checkpoint = Path("run/checkpoint.safetensors")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
+    assert run(SOLVE) == 2
+    assert "start again with --overwrite" in capsys.readouterr().err
+    run(f"{SOLVE} --overwrite")
+    assert tdcfm.load("run/solution.safetensors").solver == "FBSDESolver"
+    assert set(contents("run")) == {"solution.safetensors", "report.json"}
+
+
+def test_the_example_files_read():
+    for file in EXAMPLES.rglob("*.toml"):
+        job = solving._job(str(file), {})
+        assert job.problem.dim == 2 and job.solver().device == "cpu"
