@@ -1,0 +1,38 @@
+"""The array types and vector helpers that the swarm planner shares."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Index = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+TINY = 1e-300
+
+
+def dot(a: Array, b: Array) -> Array:
+    """Inner products along the last axis."""
+    return np.einsum("...d,...d->...", a, b)
+
+
+def norm(v: Array) -> Array:
+    """Lengths along the last axis."""
+    return np.sqrt(dot(v, v))
+
+
+def unit(v: Array) -> Array:
+    """Directions along the last axis; zero stays zero."""
+    return v / (norm(v) + TINY)[..., None]
+
+
+def capped(v: Array, most: float | Array) -> Array:
+    """Vectors shortened, where need be, to the length `most`."""
+    return v * (most / np.maximum(norm(v), most + TINY))[..., None]
+
+
+def close_pairs(x: Array, within: float) -> tuple[Index, Index]:
+    """The indices i < j of the points (n, d) that lie `within` that distance of each other."""
+    from scipy.spatial import KDTree
+
+    i, j = KDTree(x, balanced_tree=False).query_pairs(within, output_type="ndarray").T
+    return i, j

@@ -1,0 +1,113 @@
+"""Where the bodies park: the flow's ends, spread until the bodies fit on the target."""
+
+import numpy as np
+
+from tdcfm.swarm.arrays import Array, capped, close_pairs, norm, unit
+from tdcfm.swarm.body import Body
+from tdcfm.swarm.walls import Walls
+
+_SPILL = 2.0  # radii by which a centre may lie outside the target
+_ROUNDS = 600
+_MOMENTUM = 0.8
+_BLOCK = 512  # the most points matched exactly at once
+
+
+def choose_goals(
+    ends: Array, target: Array, walls: Walls, body: Body, rng: np.random.Generator
+) -> Array:
+    """Goals (n, d) near the flow's `ends` (n, d), given points (m, d) of the target.
+
+    A target of exactly n points is a formation, and each point gets a body.
+    """
+    formation = len(target) == len(ends)
+    target, room = walls.ease(target, body.margin)
+    target = target[room > body.radius]
+    _check_capacity(len(ends), target, body.radius)
+    if formation and len(target) == len(ends):
+        ends = _matched(ends, target)
+    elif _misses(ends, target, rng):
+        ends = _matched(ends, _even_choice(target, len(ends)))
+    return _spread(ends, target, walls, body, rng)
+
+
+def _too_small(count: int, radius: float) -> ValueError:
+    return ValueError(
+        f"The target is too small for {count} bodies of radius {radius:g}: they do not fit within "
+        "a diameter of it. Use fewer or smaller bodies, or a wider target."
+    )
+
+
+def _check_capacity(count: int, target: Array, radius: float) -> None:
+    """Refuse at once what cannot fit by volume, before any search among crowded points."""
+    side = 2 * (_SPILL + 1) * radius
+    cells = len(np.unique(np.floor(target / side), axis=0))
+    if count > cells * (side / radius) ** target.shape[1]:
+        raise _too_small(count, radius)
+
+
+def _misses(ends: Array, target: Array, rng: np.random.Generator) -> bool:
+    """Whether the ends are clearly further from the target than a sample of it would be."""
+    directions = unit(rng.standard_normal((16, ends.shape[1]))).T
+    ranks = ((np.arange(len(ends)) + 0.5) / len(ends) * len(target)).astype(int)
+    quantiles = np.sort(target @ directions, 0)[ranks]
+    samples = np.concatenate([ends[None], rng.choice(target, (16, len(ends)))])
+    error = np.abs(np.sort(samples @ directions, 1) - quantiles).mean((1, 2))
+    return bool(error[0] > 1.5 * error[1:].max())
+
+
+def _even_choice(points: Array, count: int) -> Array:
+    """`count` of the points, each from the middle of an equal share of them."""
+    if count == 1 or len(points) == 1:
+        return points[[norm(points - points.mean(0)).argmin()] * count]
+    points, half = points[points[:, points.var(0).argmax()].argsort()], count // 2
+    cut = max(len(points) * half // count, 1)
+    return np.vstack([_even_choice(points[:cut], half), _even_choice(points[cut:], count - half)])
+
+
+def _matched(points: Array, others: Array) -> Array:
+    """`others` in the order that brings each near its partner in `points`."""
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    if len(points) <= _BLOCK:
+        return others[linear_sum_assignment(cdist(points, others, "sqeuclidean"))[1]]
+    axis, matched = others.var(0).argmax(), np.empty_like(points)
+    halves = (np.array_split(v[:, axis].argsort(), 2) for v in (points, others))
+    for ours, theirs in zip(*halves, strict=True):
+        matched[ours] = _matched(points[ours], others[theirs])
+    return matched
+
+
+def _spread(x: Array, target: Array, walls: Walls, body: Body, rng: np.random.Generator) -> Array:
+    """Push goals apart and off the walls, while a weakening spring holds them to the target."""
+    from scipy.spatial import KDTree
+
+    tree, radius = KDTree(target), body.radius
+    grain = float(np.median(tree.query(target, 2)[0][:, 1])) if len(target) > 1 else 0.0
+    off, nearest = tree.query(x)
+    astray = (off > radius + 4 * grain) | (walls.room(x) < 0.5 * radius)
+    x = np.where(astray[:, None], target[nearest], x)
+    i, _ = close_pairs(x, 1e-3 * radius)
+    x[i] += 0.1 * radius * rng.standard_normal(x[i].shape)  # equal points have no way apart
+
+    velocity, roomy, enough = np.zeros_like(x), body.spacing + 0.08 * radius, body.spacing
+    for done in range(_ROUNDS):
+        i, j = close_pairs(x, roomy)
+        offset = x[i] - x[j]
+        distance = norm(offset)
+        room, normal = walls.probe(x)
+        off, nearest = tree.query(x)
+        if (distance >= enough).all() and (room >= min(body.margin, 1.1 * radius)).all():
+            break
+        push = unit(offset) * (roomy - distance)[:, None]
+        force = normal * np.maximum(1.02 * body.margin - room, 0)[:, None] * 2
+        np.add.at(force, i, push)
+        np.add.at(force, j, -push)
+        spring = 0.3 * 0.97**done * np.maximum(off - grain, 0)
+        force += unit(target[nearest] - x) * spring[:, None]
+        velocity = capped(_MOMENTUM * velocity + 0.3 * force, 0.4 * radius)
+        x = x + velocity
+    fits = (distance > 2.02 * radius).all() and (room > 1.01 * radius).all()
+    if not fits or off.max() > _SPILL * radius + 4 * grain:
+        raise _too_small(len(x), radius)
+    return x

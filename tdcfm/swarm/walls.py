@@ -1,0 +1,96 @@
+"""What a round body needs to know about the walls that stand still."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from tdcfm.geometry.shape import Shape
+from tdcfm.swarm.arrays import Array, Mask, dot, norm, unit
+
+_HALVINGS = 16
+_CLIMBS = 8
+
+
+def covered(length: Array, room_a: Array, room_b: Array, radius: float | Array) -> Mask:
+    """Whether the free balls round a segment's two ends hold a body all along it.
+
+    They do if  sqrt(room_a² − radius²) + sqrt(room_b² − radius²) ≥ length,  whatever the walls.
+    """
+    reach_a = np.sqrt(np.maximum(room_a * room_a - radius * radius, 0))
+    reach_b = np.sqrt(np.maximum(room_b * room_b - radius * radius, 0))
+    return (np.minimum(room_a, room_b) >= radius) & (reach_a + reach_b >= length)
+
+
+@dataclass(frozen=True)
+class Walls:
+    """Shapes seen through NumPy. A point's *room* is its distance from the nearest of them."""
+
+    shapes: Sequence[Shape]
+
+    def room(self, x: Array) -> Array:
+        """The room of points (..., d); infinite where there are no walls."""
+        room = np.full(x.shape[:-1], np.inf)
+        for shape in self.shapes if x.size else ():
+            room = np.minimum(room, shape.distance(torch.from_numpy(x)).detach().numpy())
+        return room
+
+    def probe(self, x: Array) -> tuple[Array, Array]:
+        """The room of points (n, d), and the direction away from the nearest wall."""
+        room, normal = np.full(len(x), np.inf), np.zeros_like(x)
+        for shape in self.shapes if x.size else ():
+            found = shape.distance_and_normal(torch.from_numpy(x))
+            distance, away = (part.detach().numpy() for part in found)
+            normal = np.where((distance < room)[:, None], away, normal)
+            room = np.minimum(room, distance)
+        return room, normal
+
+    def ease(self, x: Array, want: float, along: Array | None = None) -> tuple[Array, Array]:
+        """Move points (n, d) until they have the room they `want`, or as much as is near.
+
+        With unit vectors `along`, each moves only across its vector, so a point in a gap finds
+        the gap's middle instead of backing out. Returns the points and their room.
+        """
+        x, room = x.copy(), self.room(x)
+        tight = np.flatnonzero(room < want)
+        normal, boldness = self.probe(x[tight])[1], np.ones(len(tight))
+        for _ in range(_CLIMBS):
+            if not len(tight):
+                break
+            if along is not None:
+                normal = normal - dot(normal, along[tight])[:, None] * along[tight]
+            step = boldness * (1.01 * want - room[tight]) / np.maximum(norm(normal), 0.5)
+            tried = x[tight] + step[:, None] * unit(normal)
+            tried_room, tried_normal = self.probe(tried)
+            better = tried_room > room[tight]
+            x[tight[better]], room[tight[better]] = tried[better], tried_room[better]
+            normal = np.where(better[:, None], tried_normal, normal)
+            boldness = np.where(better, boldness, boldness / 2)
+            left = room[tight] < want
+            tight, normal, boldness = tight[left], normal[left], boldness[left]
+        return x, room
+
+    def admit(self, a: Array, b: Array, radius: float, bend: bool = False) -> Mask:
+        """Whether a body can go from each of `a` to each of `b`, both (n, d).
+
+        It goes straight, or with `bend` may swerve a little round corners and into gaps.
+        """
+        admitted, owner = np.ones(len(a), bool), np.arange(len(a))
+        room_a, room_b = self.room(np.stack([a, b]))
+        for _ in range(_HALVINGS):
+            admitted[owner[np.minimum(room_a, room_b) < radius]] = False
+            unsure = admitted[owner] & ~covered(norm(b - a), room_a, room_b, radius)
+            owner, a, b, room_a, room_b = (v[unsure] for v in (owner, a, b, room_a, room_b))
+            if not len(owner):
+                break
+            middle = (a + b) / 2
+            if bend:
+                middle, room = self.ease(middle, 1.05 * radius, along=unit(b - a))
+            else:
+                room = self.room(middle)
+            owner = np.concatenate([owner, owner])
+            a, room_a = np.concatenate([a, middle]), np.concatenate([room_a, room])
+            b, room_b = np.concatenate([middle, b]), np.concatenate([room, room_b])
+        admitted[owner] = False
+        return admitted
