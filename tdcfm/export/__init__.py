@@ -3,6 +3,7 @@
 import io
 from os import PathLike
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -74,8 +75,14 @@ def _trace(plan: NeuralPlan, backward: bool, t: Tensor, x: Tensor) -> torch.expo
         points = x.reshape(x.shape[0], plan.problem.dim)  # only the first size may vary
         return plan.drift(horizon - now if backward else now, points, backward)
 
-    drift(t, x)  # fills every cache with real tensors, before the tracer's fake ones can
     # The first trace spells out the gradients of critics and distances, which export cannot follow.
-    flat = make_fx(drift, tracing_mode="symbolic", _allow_non_fake_inputs=True)(t, x)
+    # Code that leaves out a branch for export's sake must do so here too.
+    with patch.object(torch.compiler, "is_exporting", lambda: True):
+        drift(t, x)  # fills every cache with real tensors, before the tracer's fake ones can
+        flat = make_fx(drift, tracing_mode="symbolic", _allow_non_fake_inputs=True)(t, x)
+    for node in flat.graph.find_nodes(op="get_attr"):  # views of tables are saved badly
+        constant = getattr(flat, node.target)
+        if not isinstance(constant, torch.nn.Parameter):
+            setattr(flat, node.target, constant.clone(memory_format=torch.contiguous_format))
     agents = {0: torch.export.Dim.DYNAMIC}
     return torch.export.export(flat, (t, x), dynamic_shapes=(None, agents), strict=False)

@@ -1,7 +1,7 @@
 """Parts that do a neural plan's work with tensors alone, so that a tracer can follow them.
 
-What needs the time as a Python number is looked up in a table instead, what searches an index or
-calls shapely tries every edge, and the checks of what user code returns are left out.
+What needs the time as a Python number is looked up in a table instead, and what searches an index
+or calls shapely tries every edge.
 """
 
 from collections.abc import Callable
@@ -13,14 +13,13 @@ import torch
 from torch import Tensor
 
 from tdcfm.checks import as_point
-from tdcfm.geometry import Map, Shape, SignedDistance
+from tdcfm.geometry import Map, Shape
 from tdcfm.geometry.outline import offsets
 from tdcfm.geometry.polygon import Outlined
 from tdcfm.geometry.shape import Complement, Union
 from tdcfm.interactions import Obstacle
 from tdcfm.interactions.guard import Guard
 from tdcfm.population import Population
-from tdcfm.problem import Problem
 from tdcfm.sde import Clock
 from tdcfm.solvers.fbsde.plan import NeuralPlan
 from tdcfm.storage.tree import arguments_of
@@ -30,13 +29,7 @@ _MOTION_SAMPLES = 8  # in each step
 
 def traceable(plan: NeuralPlan) -> NeuralPlan:
     """The same plan, whose drift takes the time as a float64 tensor with no axes."""
-    arguments = arguments_of(plan)
-    return _Plan(**arguments | {"problem": _Problem(**arguments_of(plan.problem))})
-
-
-class _Problem(Problem):
-    def base_drift(self, t: float, x: Tensor, population: Any) -> Tensor:
-        return self.dynamics.drift(t, x, population).to(x)
+    return _Plan(**arguments_of(plan))
 
 
 class _Plan(NeuralPlan):
@@ -91,16 +84,9 @@ def _tabulated(motion: Callable[[float], Any], clock: Clock) -> Callable[[Any], 
 def _plain(shape: Shape) -> Shape:
     if isinstance(shape, Union):
         return replace(shape, parts=tuple(map(_plain, shape.parts)))
-    if isinstance(shape, SignedDistance):
-        return _Unchecked(shape.fn)
     if isinstance(shape, Complement):
         return replace(shape, shape=_plain(shape.shape))
     return _Edges(shape.edges, isinstance(shape, Map)) if isinstance(shape, Outlined) else shape
-
-
-class _Unchecked(SignedDistance):
-    def distance(self, x: Tensor) -> Tensor:
-        return self.fn(x).to(x)
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,10 +33,12 @@ def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:
         lines = (line.replace("\t", " ").strip() for line in lines)
     lines = ("" if _COMMENT.match(line) else line for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    row = 1
     for cells in reader:
         cells = [cell.strip() for cell in cells]
         if any(cells):
-            yield reader.line_num, cells
+            yield row, cells
+        row = reader.line_num + 1  # a cell in quotes may span lines
 
 
 def find_layout(

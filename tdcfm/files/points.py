@@ -4,8 +4,8 @@ import csv
 import math
 import os
 from array import array
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from tdcfm.files.numbers import MISSING, parse
 
 _SAMPLE_CHARACTERS = 100_000
 _SAMPLE_LINES = 50
+_BLOCK_CELLS = 50_000
 _SUMMARIES = {"total", "totals", "sum", "mean", "average"}
 
 
@@ -86,15 +87,40 @@ def _read_array(path: Path, columns: Sequence[str | int] | None) -> NDArray[np.f
     return points
 
 
-def _read_table(lines: Iterable[str], layout: Layout) -> NDArray[np.float64]:
+def _read_table(lines: Iterator[str], layout: Layout) -> NDArray[np.float64]:
+    blocks, count = [], 0
+    done = sum(1 for _ in islice(lines, layout.first_row - 1))
+    while block := list(islice(lines, max(1, _BLOCK_CELLS // len(layout.names)))):
+        points = _read_plain(block, layout)
+        blocks.append(_read_rows(block, done, layout) if points is None else points)
+        done, count = done + len(block), count + len(blocks[-1])
+        _check_shape(count, len(layout.columns))
+    return np.ascontiguousarray(np.concatenate(blocks))
+
+
+def _read_plain(lines: list[str], layout: Layout) -> NDArray[np.float64] | None:
+    """The quick way, for lines that hold plain finite numbers and nothing else."""
+    if not lines[0].strip():  # NumPy warns of a block with no data
+        return None
+    if layout.decimal == ",":
+        lines = [line.replace(".", "?").replace(",", ".") for line in lines]
+    try:
+        table = np.loadtxt(
+            lines, delimiter=layout.separator.strip(" ") or None, comments=None, ndmin=2
+        )
+    except ValueError:
+        return None
+    whole = table.shape[1] == len(layout.names) and np.isfinite(table).all()
+    return table[:, layout.columns] if whole else None
+
+
+def _read_rows(lines: list[str], rows_above: int, layout: Layout) -> NDArray[np.float64]:
     columns, width = layout.columns, len(layout.names)
-    # A point among decimal commas must fail the quick reading and get the careful one.
     quick = float if layout.decimal == "." else _float_with_comma
     values = array("d")
-    for count, (row, cells) in enumerate(rows_of(lines, layout.separator)):
-        if count % 10_000 == 0:
-            _check_shape(len(values) // len(columns), len(columns))
-        if row < layout.first_row or cells[:width] == layout.names:
+    for row, cells in rows_of(lines, layout.separator):
+        row += rows_above
+        if cells[:width] == layout.names:  # the header again, where two files were joined
             continue
         if len(cells) > width and any(cells[width:]):
             raise ValueError(f"row {row} has {len(cells)} cells, where the table has {width}")
@@ -111,6 +137,7 @@ def _read_table(lines: Iterable[str], layout: Layout) -> NDArray[np.float64]:
 
 
 def _float_with_comma(cell: str) -> float:
+    # A point may group thousands here, which takes the careful reading.
     return math.nan if "." in cell else float(cell.replace(",", "."))
 
 
