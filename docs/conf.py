@@ -1,5 +1,7 @@
 """Sphinx settings. `make docs` builds the manual and runs its examples."""
 
+import re
+
 import tdcfm
 
 project = "tdcfm"
@@ -38,6 +40,7 @@ doctest_global_cleanup = "_os.chdir(_home); _scratch.cleanup()"
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",
+    "ignore_pattern": r"(^|[/\\])(?!plot_)[^/\\]*$",
     "download_all_examples": False,
     "notebook_extensions": set(),
     "write_computation_times": False,
@@ -45,3 +48,14 @@ sphinx_gallery_conf = {
     "matplotlib_animations": True,
     "within_subsection_order": "FileNameSortKey",
 }
+
+
+def keep_bars(app, what, name, member, options, lines):
+    """Docstrings write |x| for a length, which reStructuredText would take for a substitution."""
+    for index, line in enumerate(lines):
+        if not line.lstrip().startswith((">>>", "...")):
+            lines[index] = re.sub(r"(`[^`]*`)|\|", lambda found: found[1] or r"\|", line)
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", keep_bars)
