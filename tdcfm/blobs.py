@@ -79,17 +79,14 @@ class Blobs:
 
 
 def gaussian_log_prob(z: Tensor, means: Tensor, variances: Tensor) -> Tensor:
-    """Log-densities (..., k, n) of diagonal Gaussians (..., k, d) at points (..., n, d)."""
+    """Log-densities (k, n) of diagonal Gaussians (k, d) at points (n, d)."""
     level = (2 * math.pi * variances).log().sum(-1, keepdim=True)
-    if z.shape[-1] > 3:
-        # Products are quicker here, and need float64 because their terms nearly cancel.
-        z64, pull = z.double().mT, means.double() / variances
-        squares = (1 / variances.double()) @ z64.square() - 2 * pull @ z64
-        return -0.5 * (squares + (pull * means).sum(-1, keepdim=True) + level).to(z)
-    for axis in range(z.shape[-1]):
-        gap = z[..., None, :, axis].contiguous() - means[..., axis, None]
-        level = torch.addcmul(level, gap, gap / variances[..., axis, None])
-    return -0.5 * level
+    # The terms nearly cancel for a blob that lies many of its widths from the centre.
+    wide = torch.float64 if (means.square() > 1e3 * variances).any() else z.dtype
+    points, precision = z.to(wide).T, 1 / variances.to(wide)
+    pull = means * precision
+    squares = torch.addmm((pull * means).sum(-1, keepdim=True) + level, precision, points.square())
+    return -0.5 * torch.addmm(squares, pull, points, alpha=-2).to(z)
 
 
 def principal_axes(centred: Tensor) -> Tensor | None:

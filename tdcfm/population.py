@@ -1,7 +1,8 @@
 """The crowd at one instant, as costs and drifts see it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,7 +28,7 @@ class Population:
         """`earlier` is a crowd much like this one, whose density is a good first guess."""
         self.particles = particles
         self._guess: Blobs | None = vars(earlier).get("_blobs") if earlier else None
-        self._meshes: dict[Kernel, tuple[Tensor, Tensor, Tensor]] = {}
+        self._remembered: dict[Hashable, Any] = {}
 
     def log_density(self, x: Tensor) -> Tensor:
         """log rho (n,) at points (n, d), from a mixture of Gaussians fitted to the particles."""
@@ -41,15 +42,20 @@ class Population:
             chunks = x.split(max(1, 2**20 // partners.numel()))
             gaps = ((chunk[:, None] - partners).reshape(-1, dim) for chunk in chunks)
             return torch.cat([kernel(gap).reshape(-1, len(partners)).mean(1) for gap in gaps])
-        if kernel not in self._meshes:
-            self._meshes[kernel] = self._convolve(kernel)
-        center, reach, field = (part.to(x) for part in self._meshes[kernel])
+        mesh = self.remember(kernel, lambda: self._convolve(kernel))
+        center, reach, field = (part.to(x) for part in mesh)
         where = ((x - center) / reach).flip(1)
         if dim == 1:
             field, where = field[None], torch.cat([where, torch.zeros_like(where)], 1)
         where = where.reshape(*[1] * field.ndim, *where.shape)
         found = grid_sample(field[None, None], where, padding_mode="border", align_corners=False)
         return found.flatten()
+
+    def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        """`compute()`, worked out once for this crowd however many times it is asked for."""
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        return self._remembered[key]
 
     @cached_property
     def _blobs(self) -> Blobs:

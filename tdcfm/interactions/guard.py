@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from tdcfm.geometry.shape import dot
+from tdcfm.geometry.shape import dot, length
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.sde.clock import Clock
 
 KEEP_OUT_MARGIN = 4.2  # step noises: about one touch in 100,000 steps spent against a wall
 SHARPNESS = 2.0  # of the onset of the push, per step noise
+REACH = 3.0  # step noises beyond the margin, where the push has died away
 
 
 def margin(obstacle: Obstacle, dt: float) -> float:
@@ -38,21 +39,29 @@ class Guard:
     def drift(self, t: float, x: Tensor, drift: Tensor) -> Tensor:
         """The nearest drift whose next step is safe."""
         dt, noise = self.clock.dt, self.clock.variance[self.clock.step_at(t)] ** 0.5
+        move = drift * dt
         for wall in self._walls():
-            room, move = margin(wall, dt) * noise, drift * dt
+            room = margin(wall, dt) * noise
+            rows = _within(wall, t + dt, x, length(move) + room + REACH * noise)
+            if rows is None:
+                continue
+            start, safe = x[rows], move[rows]
             if wall.weight is None:
-                move = _short_of(wall, t, dt, x, move, least=room / 2, share=1.0)
+                safe = _short_of(wall, t, dt, start, safe, least=room / 2, share=1.0)
             for _ in range(2 if wall.weight is None else 1):  # a corner has a second face
-                move = move + _push(wall, t + dt, x + move, room, noise)
-            drift = move / dt
-        return drift
+                safe = safe + _push(wall, t + dt, start + safe, room, noise)
+            move[rows] = safe
+        return move / dt
 
     def velocity(self, t: float, x: Tensor, velocity: Tensor) -> Tensor:
         """The nearest velocity that cannot reach a wall within half a step."""
         dt, noise = self.clock.dt, self.clock.variance[self.clock.step_at(t)] ** 0.5
+        move = velocity * dt
         for wall in self._walls():
-            velocity = _short_of(wall, t, dt, x, velocity * dt, least=0.3 * noise, share=2.0) / dt
-        return velocity
+            rows = _within(wall, t + dt, x, length(move) + noise)
+            if rows is not None:
+                move[rows] = _short_of(wall, t, dt, x[rows], move[rows], least=0.3 * noise, share=2.0)
+        return move / dt
 
     def step(self, t: float, x: Tensor, velocity: Tensor) -> Tensor:
         """The velocity for one straight, noise-free step, slowed until the step touches no wall."""
@@ -73,6 +82,14 @@ class Guard:
         return [obstacle for obstacle in self.obstacles if obstacle.is_wall(self.clock.horizon)]
 
 
+def _within(wall: Obstacle, t: float, x: Tensor, reach: Tensor) -> Tensor | slice | None:
+    """The rows of x that are within reach of a wall, if any are. Most agents usually are not."""
+    if torch.compiler.is_exporting():
+        return slice(None)
+    rows = (wall.distance(t, x) < reach).nonzero()[:, 0]
+    return rows if len(rows) else None
+
+
 def _short_of(
     wall: Obstacle, t: float, dt: float, x: Tensor, move: Tensor, least: float, share: float
 ) -> Tensor:
@@ -87,6 +104,7 @@ def _short_of(
 def _push(wall: Obstacle, t: float, x: Tensor, room: float, noise: float) -> Tensor:
     """The shift that gives a point `room`, or centres it where a passage is narrower."""
     distance, normal = wall.distance_and_normal(t, x)
-    wanted = noise * softplus((room - distance) / noise, beta=SHARPNESS)
+    wanted = softplus((room - distance) / noise, beta=SHARPNESS)
+    wanted = noise * (wanted - math.exp(-SHARPNESS * REACH) / SHARPNESS).clamp_min(0)
     gained = wall.distance(t, x + wanted[:, None] * normal) - distance
     return ((wanted + gained.minimum(wanted)) / 2).clamp_min(0)[:, None] * normal

@@ -18,6 +18,7 @@ from tdcfm.interpolants.base import Scene
 from tdcfm.population import Population
 from tdcfm.tune import P
 
+SMOOTH_INSTANTS = 18
 FORBIDDEN = 1e5  # nats for one step inside a shape that must be kept out of
 
 
@@ -34,10 +35,17 @@ class Action:
         self.crowds: list[Any] = [scene.crowds and scene.crowds[k] for k in instants]
         noise = (like.new_tensor(scene.clock.variance) * scene.clock.steps / scene.steps).sqrt()
         self.step_noise = noise[self.instants[:-1], None]
+        self.smooth = all(term.smooth for term in self.problem.fields.parts)
+        self.smooth &= not self.problem.dynamics.has_drift
+        # The trapezoid rule for F; a smooth F needs no more than a few of the instants.
+        stride = max(len(self.dt) // SMOOTH_INSTANTS, 1) if self.smooth else 1
+        self.sampled = list(range(stride, len(self.dt), stride))
+        marks = like.new_tensor([self.times[k] for k in (0, *self.sampled, -1)])
+        self.shares = ((marks[2:] - marks[:-2]) / 2)[:, None]
         self.has_fields = bool(self.problem.fields.parts) or self.problem.dynamics.has_drift
 
-    def watch(self, crowd: Tensor) -> None:
-        """Take the particles (instants, n, d) as the crowd from now on."""
+    def watch(self, crowd: list[Tensor]) -> None:
+        """Take these particles (n, d), one set an instant, as the crowd from now on."""
         self.crowds = [Population(*pair) for pair in zip(crowd, self.crowds, strict=True)]
 
     def obstacles(self, x: Tensor) -> Tensor:
@@ -58,8 +66,8 @@ class Action:
             x = x.detach().requires_grad_()
             total = torch.zeros_like(x[1:, 0])
             if self.problem.fields.parts:
-                cost = self._at_instants(self.problem.field_cost, x)
-                total = total + cost * (self.dt + self.dt.roll(1, 0)) / 2
+                cost = self._at(self.sampled, self.problem.field_cost, x)
+                total[self.sampled] = cost * self.shares
             if self.problem.dynamics.has_drift:
                 total = total + self._girsanov(self.drift(x), x.diff(dim=0))
             if not total.requires_grad:
@@ -69,7 +77,7 @@ class Action:
 
     def drift(self, x: Tensor) -> Tensor:
         """f at the start of each step, (steps, d, n)."""
-        return self._at_instants(self.problem.base_drift, x).mT
+        return self._at(list(range(len(x) - 1)), self.problem.base_drift, x).mT
 
     def rewiring(self, x: Tensor, partner: Tensor) -> Tensor:
         """What each step (steps, n) costs more if it ends where its `partner`'s does."""
@@ -85,9 +93,9 @@ class Action:
             extra -= self._crossing(obstacle, x[:-1], ends, room[:-1], room[1:])
         return extra
 
-    def _at_instants(self, function: Any, x: Tensor) -> Tensor:
-        rows = zip(self.times[:-1], x[:-1].mT.contiguous(), self.crowds, strict=False)
-        return torch.stack([function(t, points, crowd) for t, points, crowd in rows])
+    def _at(self, rows: list[int], function: Any, x: Tensor) -> Tensor:
+        each = zip(rows, x[rows].mT.contiguous(), strict=True)
+        return torch.stack([function(self.times[k], points, self.crowds[k]) for k, points in each])
 
     def _girsanov(self, drift: Tensor, move: Tensor) -> Tensor:
         carried = drift * self.dt[..., None]
@@ -107,8 +115,7 @@ class Action:
             finest = float(self.step_noise.min()) / 2
             inside[k, i] = _share_inside(obstacle, start, end, room_a[k, i], room_b[k, i], finest)
         if obstacle.weight is None:
-            # Near a wall is not in it, so the doubt that is left after halving is forgiven.
-            return (inside - 0.0).clamp_min_(0) * FORBIDDEN
+            return inside * FORBIDDEN
         return inside * (obstacle.weight * self.dt)
 
 

@@ -30,9 +30,9 @@ class Scene:
         return torch.tensor([0, *self.clock.variance], dtype=torch.float64).cumsum(0).to(like)
 
     def crowd_sample(self, x: Tensor) -> Tensor:
-        """As many of all the processes' paths (instants, n, d) as may stand for the crowd."""
+        """As many of all the processes' points (..., n, d) as may stand for the crowd."""
         most = min(CROWD_PARTICLES, CROWD_NUMBERS // ((self.clock.steps + 1) * self.problem.dim))
-        return self.team.gather(x[:, : self.team.share(most)], dim=1).contiguous()
+        return self.team.gather(x[..., : self.team.share(most), :], dim=-2).contiguous()
 
 
 @dataclass(frozen=True, eq=False)

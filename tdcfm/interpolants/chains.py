@@ -46,14 +46,17 @@ class Chains:
         if obstacles:
             self._obstacles: Tensor | None = None
 
-    def shake(self, block: int, pins: list[int] | None = None) -> None:
-        """Redraw blocks of that many steps, partly or wholly, by Crank-Nicolson-Langevin moves."""
-        x, action, steps = self.x, self.action, len(self.x) - 1
-        if pins is None:
-            first = int(torch.randint(1, block + 1, ())) if block < steps else steps
-            pins = [0, *range(first, steps, block), steps]
-        blocks = Blocks(pins, action.elapsed)
-        boldness = self.boldness.get(block, 1.0)
+    def shake_blocks(self, length: int) -> None:
+        """Shake blocks of that many steps, as boldly as past moves suggest."""
+        steps, boldness = len(self.x) - 1, self.boldness.get(length, 1.0)
+        first = int(torch.randint(1, length + 1, ())) if length < steps else steps
+        blocks = Blocks([0, *range(first, steps, length), steps], self.action.elapsed)
+        accepted = self.shake(blocks, boldness)
+        self.boldness[length] = min(boldness * math.exp(2 * (accepted - ACCEPTANCE)), 4)
+
+    def shake(self, blocks: Blocks, boldness: float) -> float:
+        """Redraw blocks, partly or wholly, by Crank-Nicolson-Langevin moves; the share accepted."""
+        x, action = self.x, self.action
         # Paths against a wall need smaller moves than the rest, so sizes are mixed.
         fresh = (boldness * x.new_empty(x.shape[2]).uniform_(-1.5, 0.5).exp()).clamp_max(1)
         kept = (1 - fresh.square()).sqrt()
@@ -83,7 +86,7 @@ class Chains:
             self._fields = field.lerp_(new_field, chosen[:-1]), slope.lerp_(new_slope, chosen[:, None])
             if action.problem.dynamics.has_drift:  # its gradient at a pin depends on both sides
                 self._fields = None
-        self.boldness[block] = min(boldness * math.exp(2 * (float(accepted.mean()) - ACCEPTANCE)), 4)
+        return float(accepted.mean())
 
     def cross(self) -> None:
         """At every instant, let neighbours exchange their futures. This is how ends re-pair."""

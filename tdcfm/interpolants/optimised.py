@@ -12,10 +12,13 @@ from tdcfm.interpolants.chains import Blocks, Chains
 from tdcfm.interpolants.closed_form import BrownianBridge
 from tdcfm.interpolants.routes import find_routes, on_clock
 from tdcfm.interpolants.targets import drift_targets
+from tdcfm.problem import Problem
 from tdcfm.tune import P
 
 COARSEST = 12  # steps
 CROSSING_DIMS = 3  # above this, no two paths come close enough to exchange their futures
+PART_NUMBERS = P("part", 2**21)  # in the paths that move together; larger arrays are slow to allocate
+SWEEPS, FEWEST_SWEEPS = P("sw", 30), P("swmin", 6)  # on the coarsest clock, and on any
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,64 +36,99 @@ class TrajectoryOptimised(Interpolant):
         as_positive(self.effort, "effort")
 
     def connect(self, scene: Scene, x0: Tensor, x1: Tensor) -> Bridges:
+        if _is_free(scene.problem) and scene.problem.dim > CROSSING_DIMS:
+            return BrownianBridge().connect(scene, x0, x1)
         corners = find_routes(scene, x0, x1)
         levels = _levels(scene.clock.steps, max(COARSEST, 2 * len(corners)))
-        x = on_clock(corners, scene.elapsed(x0)[levels[0]])
-        return self._descend(scene, x, levels, sweeps=P("sw", 30))
+        sampler = _Sampler(scene, levels[0], on_clock(corners, scene.elapsed(x0)[levels[0]]))
+        sampler.roughen([0, len(levels[0]) - 1])
+        return self._descend(sampler, levels, SWEEPS)
 
     def reconnect(self, scene: Scene, paths: Tensor) -> Bridges:
-        problem = scene.problem
-        if problem.interaction is None and not problem.dynamics.has_drift:
+        if _is_free(scene.problem):
             return BrownianBridge().reconnect(scene, paths)
-        if scene.crowds is None and problem.uses_population:
-            levels = _levels(scene.clock.steps, scene.clock.steps if problem.walls else COARSEST)
-            return self._descend(scene, paths[levels[0]], levels, sweeps=P("sw", 30) // 2)
-        chains = Chains(Action(scene, range(len(paths)), paths), paths.mT.contiguous())
-        for sweep in range(round(self.effort * P("re", 6))):
-            chains.shake(max(scene.clock.steps // (2, 24, 8)[sweep % 3], 2))
-        return _bridges(chains)
+        if scene.crowds is None and scene.problem.uses_population:
+            # Leaving out instants could cut corners, so paths among walls keep them all.
+            levels = _levels(len(paths) - 1, len(paths) if scene.problem.walls else COARSEST)
+            return self._descend(_Sampler(scene, levels[0], paths[levels[0]]), levels, SWEEPS // 2)
+        # The policy's paths are nearly right already, so a few moves on the fine clock do.
+        sampler = _Sampler(scene, list(range(len(paths))), paths)
+        sampler.sweep(round(self.effort * P("re", 6)), (len(paths) - 1) // 2, pairing=False)
+        return sampler.bridges()
 
-    def _descend(self, scene: Scene, x: Tensor, levels: list[list[int]], sweeps: int) -> Bridges:
-        """Settle paths (instants, n, d) on the first of the levels, then refine them."""
-        chains = Chains(Action(scene, levels[0], x), x.mT.contiguous())
-        if chains.action.has_fields:
-            sweeps *= P("fsw", 2)
-        _sweep(chains, round(self.effort * sweeps), widest=len(levels[0]) - 1, first=True)
-        for depth, instants in enumerate(levels[1:], 1):
-            action = Action(scene, instants, x)
-            row = {instant: k for k, instant in enumerate(instants)}
-            pins = [row[instant] for instant in chains.action.instants]
+    def _descend(self, sampler: "_Sampler", levels: list[list[int]], sweeps: float) -> Bridges:
+        """Settle paths on the first of the levels, then refine them."""
+        sweeps *= self.effort * (P("fsw", 2) if sampler.action.has_fields else 1)
+        sampler.sweep(round(sweeps), len(levels[0]) - 1, hopping=True)
+        for instants in levels[1:]:
+            sweeps = max(sweeps / P("decay", 1.8), self.effort * FEWEST_SWEEPS)
+            sampler.refine(instants)
+            sampler.sweep(round(sweeps), len(instants) // 2)
+        return sampler.bridges()
+
+
+class _Sampler:
+    """Paths (instants, n, d) in parts of a size that suits the cache, with one crowd."""
+
+    def __init__(self, scene: Scene, instants: list[int], x: Tensor) -> None:
+        self.scene, self.action = scene, Action(scene, instants, x)
+        self.settling = scene.crowds is None and scene.problem.uses_population
+        parts = -(-x[0].numel() * (scene.clock.steps + 1) // PART_NUMBERS)
+        pieces = x.tensor_split(min(parts, x.shape[1]), dim=1)
+        self.parts = [Chains(self.action, piece.mT.contiguous()) for piece in pieces]
+
+    def roughen(self, pins: list[int]) -> None:
+        """Give straight pieces their noise, before the crowd is first read from them."""
+        has_fields, self.action.has_fields = self.action.has_fields, False
+        for chains in 2 * self.parts:
+            chains.shake(Blocks(pins, self.action.elapsed), boldness=10.0)
+        self.action.has_fields = has_fields
+
+    def refine(self, instants: list[int]) -> None:
+        """Move to a finer clock, along the straight steps that are known to miss the walls."""
+        row = {instant: k for k, instant in enumerate(instants)}
+        pins = [row[instant] for instant in self.action.instants]
+        self.action = Action(self.scene, instants, self.parts[0].x)
+        for i, chains in enumerate(self.parts):
             finer = chains.x.new_zeros(len(instants), *chains.x.shape[1:])
             finer[pins] = chains.x
-            chains = Chains(action, Blocks(pins, action.elapsed).line(finer))
-            _sweep(chains, round(self.effort * max(sweeps / P("decay", 1.8) ** depth, P("swmin", 6))), len(instants) // 2, pins=pins)
-        return _bridges(chains)
+            self.parts[i] = Chains(self.action, Blocks(pins, self.action.elapsed).line(finer))
+        self.roughen(pins)
 
+    def sweep(self, sweeps: int, widest: int, pairing: bool = True, hopping: bool = False) -> None:
+        """Cycle through the moves, and let the crowd follow the paths if it is not yet known."""
+        problem = self.scene.problem
+        lengths = [max(widest // part, 2) for part in (1, 6, 2, 12, 3)]
+        for sweep in range(max(sweeps, 1)):
+            if self.settling:
+                self._watch()
+            for chains in self.parts:
+                chains.shake_blocks(lengths[sweep % len(lengths)])
+                if hopping and sweep % P("hop", 5) == 4 and problem.interaction is not None:
+                    chains.hop()
+                if pairing and problem.dim <= CROSSING_DIMS and sweep % (P("cross", 2) if hopping else 6) == 1:
+                    chains.cross()
 
-def _sweep(
-    chains: Chains, sweeps: int, widest: int, first: bool = False, pins: list[int] | None = None
-) -> None:
-    """Cycle through the moves, and let the crowd follow the paths if it is not yet known."""
-    action = chains.action
-    scene, problem = action.scene, action.problem
-    settling = scene.crowds is None and problem.uses_population
-    if first or pins:
-        # Straight pieces get their noise before the crowd is first read from them.
-        has_fields, action.has_fields = action.has_fields, False
-        for _ in range(2):
-            chains.boldness[0] = 10.0
-            chains.shake(0, pins or [0, widest])
-        action.has_fields = has_fields
-    blocks = [max(widest // part, 2) for part in (1, 6, 2, 12, 3)]
-    for sweep in range(sweeps):
-        if settling:
-            action.watch(scene.crowd_sample(chains.x.mT))
+    def bridges(self) -> Bridges:
+        """The paths and their targets."""
+        first, start = self.parts[0].x, 0
+        whole = first.new_empty(3, *first.shape[:2], sum(c.x.shape[2] for c in self.parts))
+        for chains in self.parts:
+            piece = (chains.x, *drift_targets(self.action, chains.x, chains.slope()))
+            torch.stack(piece, out=whole[..., start : start + chains.x.shape[2]])
+            start += chains.x.shape[2]
+        x, forward, backward = whole.mT
+        return Bridges(x, forward, backward, crowds=self.action.crowds if self.settling else None)
+
+    def _watch(self) -> None:
+        instants = zip(*(chains.x.mT for chains in self.parts), strict=True)
+        self.action.watch([self.scene.crowd_sample(torch.cat(pieces)) for pieces in instants])
+        for chains in self.parts:
             chains.forget(obstacles=False)
-        chains.shake(blocks[sweep % len(blocks)])
-        if first and sweep % P("hop", 5) == 4 and problem.interaction is not None:
-            chains.hop()
-        if problem.dim <= CROSSING_DIMS and sweep % (P("cross", 2) if first else 6) == 1:
-            chains.cross()
+
+
+def _is_free(problem: Problem) -> bool:
+    return not (problem.obstacles or problem.fields.parts or problem.dynamics.has_drift)
 
 
 def _levels(steps: int, coarsest: int) -> list[list[int]]:
@@ -99,10 +137,3 @@ def _levels(steps: int, coarsest: int) -> list[list[int]]:
     while len(levels[0]) > 2 * coarsest:
         levels.insert(0, [*levels[0][:-2:2], steps] if len(levels[0]) % 2 == 0 else levels[0][::2])
     return levels
-
-
-def _bridges(chains: Chains) -> Bridges:
-    action = chains.action
-    forward, backward = drift_targets(action, chains.x, chains.slope())
-    settled = action.problem.uses_population and action.scene.crowds is None
-    return Bridges(chains.x.mT, forward.mT, backward.mT, crowds=action.crowds if settled else None)

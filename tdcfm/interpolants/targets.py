@@ -19,14 +19,12 @@ def drift_targets(action: Action, x: Tensor, slope: Tensor | None) -> tuple[Tens
     problem, scene = action.problem, action.scene
     rooms = [obstacle.distance(action.times, x.mT).abs() for obstacle in problem.obstacles]
     room = torch.stack(rooms).amin(0) if rooms else None
-    smooth = all(term.smooth for term in problem.fields.parts) and not problem.dynamics.has_drift
-    least = 0.0 if smooth else ROUGH_SHARE
+    least = 0.0 if action.smooth else ROUGH_SHARE
     # A target describes a whole step of training; sampling may take shorter ones.
     lag = (1 - scene.clock.steps / scene.steps) / 2
 
     def along(x: Tensor, variance: Tensor, slope: Tensor | None, room: Tensor | None) -> Tensor:
         moves = x.diff(dim=0)
-        steps_left = torch.arange(len(moves), 0, -1, device=x.device)
         own = (variance / variance.flip(0).cumsum(0).flip(0)).clamp_min(least)
         if room is not None:
             # How far a step may reach is judged from the past, or the target would be biased.
@@ -38,7 +36,7 @@ def drift_targets(action: Action, x: Tensor, slope: Tensor | None) -> tuple[Tens
         target[:-1] = moves / variance * own
         if slope is not None:
             target[:-1] -= (1 - own) * slope[1:]
-        for k in range(len(steps_left) - 2, -1, -1):
+        for k in range(len(moves) - 2, -1, -1):
             target[k].addcmul_(target[k + 1], 1 - own[k])
         if slope is not None and lag:
             target[1:-1] -= lag * slope[1:-1]

@@ -44,10 +44,10 @@ class ValueNet(nn.Module):
         """Values and controls from inputs (n, e)."""
         t, x = encoded[:, 0], encoded[:, 1:]
         value, pull_back = torch.func.vjp(lambda x: self(t, x), x)[:2]
-        if value.shape != (len(x), 2):
+        if value.shape != (x.shape[0], 2):
             raise ValueError(
                 f"{type(self).__name__} returned shape {tuple(value.shape)}; "
-                f"it must return Y and Y-hat side by side, shape ({len(x)}, 2)"
+                f"it must return Y and Y-hat side by side, shape ({x.shape[0]}, 2)"
             )
         slopes = [pull_back(column.expand_as(value))[0] for column in torch.eye(2).to(value)]
         sigma = self.frame.at(self.frame.sigma, t)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tdcfm.blobs import Blobs, principal_axes
+from tdcfm.nets.screening import differs_by_group, structured
 from tdcfm.sde import Clock
 from tdcfm.tune import P
 
@@ -23,6 +24,7 @@ class Frame:
     sigma: Tensor  # (steps + 1,)
     center: Tensor  # (d,)
     axes: Tensor | None  # (d, d); None for the coordinate axes
+    active: Tensor  # (a,): the axes along which a net has something to learn
     weights: Tensor  # (k,)
     means: Tensor  # (steps + 1, k, d)
     variances: Tensor  # (steps + 1, k, d)
@@ -30,30 +32,42 @@ class Frame:
     shapes: int  # how many pairs of distance and normal follow
 
     @classmethod
-    def fit(cls, paths: Tensor, clock: Clock, has_drift: bool = False, shapes: int = 0) -> "Frame":
-        """Follow paths (instants, n, d), which may be on a coarser clock than `clock`."""
+    def fit(
+        cls,
+        paths: Tensor,
+        clock: Clock,
+        has_drift: bool = False,
+        shapes: int = 0,
+        normals: Tensor | None = None,
+    ) -> "Frame":
+        """Follow paths (instants, n, d), which may be on a coarser clock than `clock`.
+
+        `normals` (m, d) are those of the obstacles that the paths pass.
+        """
         few = paths[torch.linspace(0, len(paths) - 1, 5, dtype=torch.float64).round().long()]
-        center = few.mean((0, 1))
+        center, rows = few.mean((0, 1)), torch.arange(few.shape[1])
         spreads = few - few.mean(1, keepdim=True)
-        axes = principal_axes(spreads[torch.arange(few.shape[1]) % 5, torch.arange(few.shape[1])])
-        shares = _groups(spreads.transpose(0, 1).flatten(1))
-        weights = shares.mean(1)
-        shares = shares / shares.sum(1, keepdim=True)
-        means, variances = [], []
-        for x in paths:
-            z = (x - center if axes is None else (x - center) @ axes).double()
-            means.append(shares @ z)
-            variances.append((shares @ z.square() - means[-1].square()).clamp_min(0))
+        axes = principal_axes(spreads[rows % len(few), rows])
+
+        def turn(vectors: Tensor) -> Tensor:
+            return vectors if axes is None else vectors @ axes
+
+        spreads = turn(spreads)
+        telling = structured(spreads, None if normals is None else turn(normals))
+        groups = _groups(spreads[..., telling].transpose(0, 1).flatten(1))
+        active = (telling | differs_by_group(spreads, groups)).nonzero()[:, 0]
+        moments = (_moments(turn(x - center).double(), groups, active) for x in paths)
+        mean, variance = (torch.stack(table) for table in zip(*moments, strict=True))
         smooth, nearest = _smoothers(len(paths), clock.steps + 1)
-        mean, variance = (torch.stack(table).flatten(1) for table in (means, variances))
-        step = torch.tensor(clock.variance, dtype=torch.float64)
-        rate = torch.cat([step[:1], (step[1:] + step[:-1]) / 2, step[-1:]]) / clock.dt
-        variance = (smooth.to(mean) @ variance).maximum(0.5 * variance[nearest])
-        variance = variance.maximum(rate[:, None].to(mean) * clock.dt)
-        tables = (t.reshape(clock.steps + 1, len(shares), -1) for t in (smooth.to(mean) @ mean, variance))
-        mean, variance = (table.to(paths) for table in tables)
-        sigma = rate.sqrt().to(paths)
-        return cls(clock.horizon, sigma, center, axes, weights.to(paths), mean, variance, has_drift, shapes)
+        step = mean.new_tensor(clock.variance)
+        step = torch.cat([step[:1], (step[1:] + step[:-1]) / 2, step[-1:]])
+        floor = (0.5 * variance[nearest]).maximum(step[:, None, None])
+        mean, variance = (torch.tensordot(smooth.to(mean), table, 1) for table in (mean, variance))
+        tables = ((step / clock.dt).sqrt(), groups.mean(1), mean, variance.maximum(floor))
+        sigma, weights, mean, variance = (table.to(paths) for table in tables)
+        return cls(
+            clock.horizon, sigma, center, axes, active, weights, mean, variance, has_drift, shapes
+        )
 
     @property
     def dim(self) -> int:
@@ -100,9 +114,19 @@ class Frame:
         return vectors if self.axes is None else vectors @ self.axes.T
 
 
+def _moments(z: Tensor, groups: Tensor, active: Tensor) -> tuple[Tensor, Tensor]:
+    """Each group's mean and variance (k, d); off the active axes, all groups share theirs."""
+    first, second = (power.mean(0).repeat(len(groups), 1) for power in (z, z.square()))
+    shares, z = groups / groups.sum(1, keepdim=True), z[:, active]
+    first[:, active], second[:, active] = shares @ z, shares @ z.square()
+    return first, (second - first.square()).clamp_min(0)
+
+
 def _groups(features: Tensor) -> Tensor:
     """Soft memberships (k, n) of paths that go much the same way."""
     few = features[:8192]
+    if not few.numel():
+        return features.new_ones(1, len(features), dtype=torch.float64)
     leading = torch.svd_lowrank(few, min(GROUPING_AXES + 4, *few.shape), niter=3)[2]
     reduced = features @ leading[:, :GROUPING_AXES]
     blobs = Blobs.fit(reduced[:8192], most=P("blobs", 16))

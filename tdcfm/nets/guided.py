@@ -22,8 +22,8 @@ class GuidedNet(ValueNet):
     """
 
     def __init__(self, frame: Frame, width: int | None = None, depth: int = P("depth", 3)) -> None:
-        dim, blobs = frame.dim, len(frame.weights)
-        width = width or (P("width", 64) if dim <= 3 else 128)
+        dim, blobs = len(frame.active), len(frame.weights)
+        width = width or P("width", 64 if dim <= 16 else 96)
         super().__init__(frame, width=width, depth=depth)
         self.guide = Guide(frame)
         self.inputs = CLOCK_INPUTS + 2 * dim + blobs + frame.shapes * (WALL_INPUTS + dim)
@@ -33,7 +33,9 @@ class GuidedNet(ValueNet):
         self.step_noise = math.sqrt(frame.noise * frame.dt / frame.horizon)
         self.speed = math.sqrt(frame.noise + frame.extent**2) / frame.horizon
         spread = (frame.weights @ frame.variances).mean(0)
-        self.unit = (P("unit", 0.4) * ((1 + 0.1 * spread / frame.noise) / frame.horizon).sqrt()).repeat(2)
+        unit = P("unit", 0.4) * ((1 + 0.1 * spread / frame.noise) / frame.horizon).sqrt()
+        placed = torch.eye(frame.dim).to(unit)[frame.active] * unit
+        self.place = torch.block_diag(placed, placed)
         action_unit = 1 + 0.03 * self.guide.action_scale
         self.mix = frame.center.new_tensor([[1, 1], [action_unit, -action_unit]]) / 2
         self.lengths = self.step_noise * frame.center.new_tensor(WALL_LENGTHS)[:, None]
@@ -48,8 +50,9 @@ class GuidedNet(ValueNet):
         waves = [(2 * math.pi * share).sin(), (2 * math.pi * share).cos()]
         edges = [(-12 * share).exp(), (12 * (share - 1)).exp()]
         clock = torch.cat([4 * share - 2, *waves, *edges], 1).expand(-1, -1, x.shape[1])
-        offset = guess.offset * (1 + guess.offset.square() / 25).rsqrt()
-        inputs = [clock, z / frame.extent, min(1.0, (4 / dim) ** 0.5) * offset, guess.shares]
+        offset, damping = self._active(guess.offset), (4 / max(len(frame.active), 4)) ** 0.5
+        offset = damping * offset * (1 + offset.square() / 25).rsqrt()
+        inputs = [clock, self._active(z) / frame.extent, offset, guess.shares]
         forward, backward, directions = guess.forward, guess.backward, []
         if len(frame.weights) > 1:
             directions.append(P("g3", 2.0) * guess.sharpening / sigma)
@@ -57,7 +60,7 @@ class GuidedNet(ValueNet):
             drift, around = self._turned(around[:, :dim].mT), around[:, dim:]
             forward, backward = forward - drift, backward + drift
             directions.append(drift / sigma)
-            inputs.append((_dot(drift, offset) * frame.horizon / frame.extent).tanh())
+            inputs.append((_dot(drift, guess.offset) * frame.horizon / frame.extent).tanh())
         for seen in around.split(1 + dim, 1) if frame.shapes else ():
             features, ways = self._wall(guess, seen[:, :1], self._turned(seen[:, 1:].mT))
             inputs += features
@@ -68,13 +71,17 @@ class GuidedNet(ValueNet):
     def fields(self, encoded: Tensor) -> Fields:
         dim, gates = self.frame.dim, self.gates
         inputs, value, control, ways = encoded.split([self.inputs, 2, 2 * dim, gates * dim], 1)
-        levels, free, openings = self.trunk(inputs).split([2, 2 * dim, 2 * gates], 1)
-        control = torch.addcmul(control, free, self.unit).unflatten(1, (2, dim))
+        levels, free, openings = self.trunk(inputs).split([2, len(self.place), 2 * gates], 1)
+        control = torch.addmm(control, free, self.place).unflatten(1, (2, dim))
         if gates:
             openings, ways = openings.unflatten(1, (gates, 2, 1)), ways.unflatten(1, (gates, 1, dim))
             for opening, way in zip(openings.unbind(1), ways.unbind(1), strict=True):
                 control = torch.addcmul(control, opening, way)
         return Fields(torch.addmm(value, levels, self.mix), self.frame.turn_back(control))
+
+    def _active(self, vectors: Tensor) -> Tensor:
+        active = self.frame.active
+        return vectors if len(active) == self.frame.dim else vectors[:, active]
 
     def _turned(self, vectors: Tensor) -> Tensor:
         return self.frame.turn(vectors).mT.contiguous()
@@ -91,7 +98,7 @@ class GuidedNet(ValueNet):
         miss = (_dot(sideways, sideways) + P("eps", 0.03) ** 2).sqrt()
         depth = (distance / self.lengths[1]).clamp_max(0).tanh()
         angles = torch.cat([facing, facing * speed / self.speed, (-5 * miss).exp(), miss], 1)
-        inputs = [2 * near, depth, 2 * angles * near[:, 3:], P("nin", 1.0) * normal * within_sight]
+        inputs = [2 * near, depth, 2 * angles * near[:, 3:], self._active(normal) * within_sight]
         return inputs, [P("g1", 0.5) * normal * close, P("g2", 0.5) * sideways / miss * near[:, 2:3].sqrt() * facing.square()]
 
 

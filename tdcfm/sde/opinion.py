@@ -1,6 +1,5 @@
 """A mean-field drift that splits opinions into two camps (Liu et al. 2022)."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -43,8 +42,16 @@ class Opinion(Dynamics):
         return unit(walk)
 
     def drift(self, t: float, x: Tensor, population: Population) -> Tensor:
-        now = min(max(int(t / self.horizon * self.topics + 1e-6), 0), self.topics)
-        topic, others = self._topics[now].to(x), population.particles.to(x)
-        lean = ((others @ topic).sign() / length(others).sqrt()) @ others / len(others)
-        heat = self.strength * (1 - math.exp(8 * min(t - self.horizon, 0))) ** 5
-        return (x.detach() @ topic).sign()[:, None] * (heat * lean / length(lean).sqrt())
+        now = torch.as_tensor(t, dtype=torch.float64, device="cpu").reshape(1)
+        index = (now / self.horizon * self.topics + 1e-6).long().clamp(0, self.topics)
+        topic = self._topics[index][0].to(x)
+        heat = self.strength * (1 - (8 * (now - self.horizon).clamp_max(0)).exp()) ** 5
+
+        def pull() -> Tensor:
+            others = population.particles.to(x)
+            lean = ((others @ topic).sign() / length(others).sqrt()) @ others / len(others)
+            return lean / length(lean).sqrt()
+
+        tracing = torch.compiler.is_exporting()
+        shared = pull() if tracing else population.remember((self, int(index)), pull)
+        return (x.detach() @ topic).sign()[:, None] * (heat.to(x) * shared.to(x))

@@ -44,14 +44,14 @@ class Budget:
         steps = problem.steps or _steps(problem, ends, blobs)
         high = problem.dim > CROSSING_DIMS
         intricate = max(len(each.means) for each in blobs) > 1 or problem.uses_population
-        size = P("size", 4 if high else 2 if intricate else 1)
+        size = P("size", 2 if intricate else 1)
         fewest, most = TRAINING_STEPS
-        pairs = solver.pairs or P("pairs", 4096) * size
+        pairs = solver.pairs or P("pairs", 4096) * (4 if high else size)
         training_steps = min(steps, most, max(fewest, PATH_NUMBERS // (pairs * problem.dim)))
         if high and problem.walls:
             training_steps = max(training_steps, min(steps, FEWEST_STEPS))
         numbers = (training_steps + 1) * problem.dim
-        pairs = solver.pairs or min(pairs * FEWEST_STEPS // max(training_steps, FEWEST_STEPS) * (1 + (training_steps > 150)), PATH_NUMBERS // numbers)
+        pairs = solver.pairs or min(pairs * FEWEST_STEPS // max(training_steps, FEWEST_STEPS) * (1 + (training_steps > 150)), PATH_NUMBERS // numbers // (1 + problem.uses_population))
         paths = solver.paths or max(pairs // P("pathdiv", 8), 32)
         if max(pairs, paths) * numbers > MAX_NUMBERS / 8:
             raise ValueError(

@@ -56,7 +56,7 @@ class Side:
     @torch.no_grad()
     def matches(self, bridges: Bridges, teach_both: bool) -> Record:
         """A record of bridges, for the opposite direction alone unless their ends are both true."""
-        kept = max(1, RECORD_NUMBERS // bridges.x[:, 0].numel())
+        kept = max(1, RECORD_NUMBERS // (1 if teach_both else 3) // bridges.x[:, 0].numel())
         pick = _Picker(bridges.x, kept)
         t, x = bridges.x.new_tensor(self.clock.times), pick(bridges.x)
         around, base, sigma = self._setting(t, x)
@@ -75,7 +75,7 @@ class Side:
     def transitions(self, paths: Tensor, drifts: Tensor) -> Record:
         """A record of the policy's steps, with their TD targets."""
         problem, dt = self.plan.problem, self.clock.dt
-        kept = max(1, RECORD_NUMBERS // paths[:, 0].numel())
+        kept = max(1, RECORD_NUMBERS // 4 // paths[:, 0].numel())
         x, drifts = paths[:, :kept], drifts[:, :kept]
         t = self.ordered(x.new_tensor(self.clock.times))
         around, base, sigma = self._setting(t, x)
@@ -86,7 +86,7 @@ class Side:
         columns = x.new_zeros(*x.shape[:2], 3 * x.shape[2] + 4)
         columns[:-1, :, :-2] = torch.cat([*(p / sigma for p in parts), cost[:-1, :, None], weight[..., None]], -1)
         record = Record(self.net, t, x, around, columns)
-        columns[:-1, :, -2:] = record.table[:-1, :, -2:] = self._td_targets(record, x[0])
+        record.table[:-1, :, -2:] = self._td_targets(record, x[0])
         return record
 
     def batch(self, drawn: dict[str, Draw]) -> Batch:

@@ -9,7 +9,7 @@ from torch import Tensor
 from tdcfm.geometry.shape import nearer
 from tdcfm.interactions import Obstacle
 from tdcfm.interactions.guard import Guard
-from tdcfm.nets import Fields, ValueNet
+from tdcfm.nets import Fields, Frame, ValueNet
 from tdcfm.population import Population
 from tdcfm.problem import Problem
 from tdcfm.randomness import seeded
@@ -20,6 +20,16 @@ def obstacle_groups(problem: Problem) -> list[list[Obstacle]]:
     """The walls and the soft obstacles: a net is told of the nearest of each."""
     soft = [obstacle for obstacle in problem.obstacles if obstacle not in problem.walls]
     return [group for group in (list(problem.walls), soft) if group]
+
+
+def fit_frame(problem: Problem, paths: Tensor, steps: int) -> Frame:
+    """The frame of paths (instants, n, d), for a net that is told of this problem's obstacles."""
+    times, normals = problem.clock(len(paths) - 1).times, []
+    for obstacle in problem.obstacles:
+        distance, normal = obstacle.distance_and_normal(times, paths[:, :256].contiguous())
+        normals.append(normal[distance.abs() <= distance.abs().quantile(0.1)])
+    sees = (problem.dynamics.has_drift, len(obstacle_groups(problem)))
+    return Frame.fit(paths, problem.clock(steps), *sees, torch.cat(normals) if normals else None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ class Record:
     """
 
     def __init__(self, net: ValueNet, t: Tensor, x: Tensor, around: Tensor, columns: Tensor) -> None:
-        self.saved: dict[str, Any] = {"t": t, "x": x, "around": around, "columns": columns}
+        self.saved: dict[str, Any] = {"t": t, "x": x, "around": around}
         self.instants, self.paths = x.shape[:2]
         chunk = max(1, ENCODED_AT_ONCE // (self.paths * (x.shape[2] + 30)))
         with torch.no_grad():
@@ -32,6 +32,7 @@ class Record:
                     self.table = x.new_empty(*x.shape[:2], self.inputs + columns.shape[2])
                 self.table[some, :, : self.inputs] = encoded
         self.table[..., self.inputs :] = columns
+        self.saved["columns"] = self.table[..., self.inputs :]
         self.rows = self.table.flatten(0, 1)
 
     def raw(self, index: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -19,7 +19,7 @@ from tdcfm.solvers.fbsde.budget import Budget
 from tdcfm.solvers.fbsde.crowding import unsettled
 from tdcfm.solvers.fbsde.ends import draw_evenly, repaired
 from tdcfm.solvers.fbsde.learner import Diverged, Learner
-from tdcfm.solvers.fbsde.plan import obstacle_groups
+from tdcfm.solvers.fbsde.plan import fit_frame
 from tdcfm.team import Team
 
 if TYPE_CHECKING:
@@ -90,8 +90,7 @@ class Training:
             crowd = self.scene.crowd_sample(bridges.x)
         paths, problem = self.team.gather(bridges.x, dim=1), self.problem
         with seeded(self.run.seed, "net", number):  # alike in every process
-            sees = (problem.dynamics.has_drift, len(obstacle_groups(problem)))
-            self._begin(number, Frame.fit(paths, problem.clock(self.budget.steps), *sees), crowd)
+            self._begin(number, fit_frame(problem, paths, self.budget.steps), crowd)
         return self.learner.warm_up(bridges)
 
     def _begin(self, number: int, frame: Frame, crowd: Tensor | None) -> None:
@@ -104,7 +103,8 @@ class Training:
 
     def _bridges(self, number: int) -> Bridges:
         """At first between the coupling's pairs, and then between those of the last round's policy."""
-        problem, solver, n = self.problem, self.solver, self.team.share(self.budget.pairs)
+        problem, solver, n = self.problem, self.solver, self.budget.pairs
+        n = self.team.share(n if number == self.budget.rounds - 1 else n // 2)
         if number == 0:
             ends = (draw_evenly(problem, end, n, self.like) for end in (problem.source, problem.target))
             x0, x1 = solver.coupling.pair(*ends, sum(self.scene.clock.variance))
