@@ -121,6 +121,10 @@ class Quadric(Shape):
         return self.center - reach, self.center + reach
 
     @cached_property
+    def _is_upright(self) -> bool:
+        return torch.equal(self.matrix, self.matrix.diagonal().diag())
+
+    @cached_property
     def _curvatures(self) -> tuple[float, float]:
         values = torch.linalg.eigvalsh(self.matrix)
         return float(values[0]), float(values[-1])
@@ -134,12 +138,13 @@ class Quadric(Shape):
 
     def _distance_and_slope(self, x: Tensor) -> tuple[Tensor, Tensor]:
         offset = x - self.center.to(x)
-        slope = offset @ self.matrix.to(x)
+        matrix = self.matrix.to(x)
+        slope = offset * matrix.diagonal() if self._is_upright else offset @ matrix
         excess, steepness = dot(offset, slope) - self.level, length(slope)
         # The form cannot reach its level sooner than at its steepest slope and strongest bend.
         least, most = self._curvatures
         bend = torch.maximum(excess * max(-least, 0), excess * -max(most, 0))
-        return excess / (steepness + (steepness.square() + bend).sqrt()), slope
+        return excess / (steepness + bend.addcmul(steepness, steepness).sqrt()), slope
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,7 +54,7 @@ class Side:
         return paths, torch.stack(drifts)
 
     @torch.no_grad()
-    def matches(self, bridges: Bridges, teach_both: bool) -> Record:
+    def matches(self, bridges: Bridges, teach_both: bool, weighing: float = 1.0) -> Record:
         """A record of bridges, for the opposite direction alone unless their ends are both true."""
         kept = max(1, RECORD_NUMBERS // (1 if teach_both else 3) // bridges.x[:, 0].numel())
         pick = _Picker(bridges.x, kept)
@@ -69,7 +69,7 @@ class Side:
             targets, weight = [(pick(bridges.velocity) - base) / sigma], torch.ones_like(x[..., :1])
         else:
             raise ValueError("an interpolant's Bridges need forward and backward, or velocity")
-        return Record(self.net, t, x, around, torch.cat([*targets, weight], -1))
+        return Record(self.net, t, x, around, torch.cat([*targets, weighing * weight], -1))
 
     @torch.no_grad()
     def transitions(self, paths: Tensor, drifts: Tensor) -> Record:

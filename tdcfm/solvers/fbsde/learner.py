@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tdcfm.interpolants import Bridges, Scene
 from tdcfm.nets import Frame, ValueNet
+from tdcfm.solvers.fbsde import stragglers
 from tdcfm.solvers.fbsde.budget import Budget
 from tdcfm.solvers.fbsde.ends import draw_evenly
 from tdcfm.solvers.fbsde.experience import Side
@@ -60,6 +61,8 @@ class Learner:
         if "bridges" not in self.uses:
             return {}
         self.bridges.append(self.side(False).matches(bridges, teach_both=True))
+        if self.scene.problem.walls and (late := stragglers.off_schedule(bridges)):
+            self.bridges.append(self.side(False).matches(late, True, stragglers.WEIGHT))
         return self._learn(self.side(False), self.budget.warm_up, bridges=self._matches())
 
     def half_stage(self, backward: bool) -> dict[str, float]:
@@ -73,7 +76,7 @@ class Learner:
         if "bridges" in self.uses:
             scene = replace(self.scene, crowds=self.plan.crowds)
             bridges = solver.interpolant.reconnect(scene, side.ordered(paths))
-            self.bridges = [*self.bridges[-2 * solver.memory :], side.matches(bridges, teach_both=False)]
+            self.bridges = [*self.bridges[-2 * solver.memory - 1 :], side.matches(bridges, teach_both=False)]
             sources["bridges"] = self._matches()
         replay = self.replay[backward]
         replay[:] = [*replay, side.transitions(paths, drifts)][-solver.memory :]
