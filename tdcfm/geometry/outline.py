@@ -3,20 +3,23 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-_CHUNK = 1 << 16  # points, or pairs of a cell and an edge, that are handled at once
+Array = NDArray[Any]
+
+_CHUNK = 1 << 14  # points that are handled at once
 _MOST_SPLITS = 10  # the index has at most 2**10 cells a side
 _WIDENING = 16.0  # of the next index, which serves the points that lie outside this one
 
 
-def offsets(x: Tensor, y: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+def offsets(x: Any, y: Any, edges: Any) -> tuple[Any, Any]:
     """The vector to (x, y) from the nearest point of each edge (..., 4): start, then direction."""
-    x0, y0, dx, dy = edges.unbind(-1)
+    x0, y0, dx, dy = (edges[..., k] for k in range(4))  # of arrays or tensors
     x, y = x - x0, y - y0
-    along = ((x * dx + y * dy) / (dx * dx + dy * dy)).clamp(0, 1)
+    along = ((x * dx + y * dy) / (dx * dx + dy * dy)).clip(0, 1)
     return x - along * dx, y - along * dy
 
 
@@ -24,82 +27,85 @@ def offsets(x: Tensor, y: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
 class EdgeIndex:
     """A square of cells round `edges` (e, 4), each listing the edges that can be nearest in it."""
 
-    edges: Tensor
+    edges: Array
     width: float = 1.25  # of the square, over the edges' extent
 
-    def nearest(self, points: Tensor) -> Tensor:
-        """The row of the edge that is nearest to each of `points` (n, 2), float64 on the CPU."""
+    def nearest(self, points: Array) -> Array:
+        """The row of the edge that is nearest to each of `points` (n, 2)."""
         low, side = self._square
-        place = ((points - low) / side).nan_to_num(0.5, 0.5, 0.5)
-        found = torch.cat(
-            [self._look_up(*pair) for pair in zip(points.split(_CHUNK), place.split(_CHUNK))]
-        )
-        outside = ((place < 0) | (place > 1)).any(-1)
-        if self.width < 1e9 and outside.any():
+        place = np.nan_to_num((points - low) / side, nan=0.5, posinf=0.5, neginf=0.5)
+        found = np.empty(len(points), np.intp)
+        for first in range(0, len(points), _CHUNK):
+            chunk = slice(first, first + _CHUNK)
+            found[chunk] = self._look_up(points[chunk], place[chunk])
+        if len(points) and self.width < 1e9 and (place.min() < 0 or place.max() > 1):
+            outside = ((place < 0) | (place > 1)).any(1)
             found[outside] = self._wider.nearest(points[outside])
         return found
 
-    def _look_up(self, points: Tensor, place: Tensor) -> Tensor:
+    def _look_up(self, points: Array, place: Array) -> Array:
         cells, first, counts, listed = self._lists
-        i, j = (place * cells).clamp(0, cells - 1).long().unbind(-1)
+        i, j = (place * cells).clip(0, cells - 1).astype(np.intp).T
         cell = i * cells + j
         count = counts[cell]
-        owner = torch.repeat_interleave(count)
-        skip = first[cell] - (count.cumsum(0) - count)
-        edge = listed[skip[owner] + torch.arange(len(owner), device="cpu")]
-        x, y = offsets(*points.index_select(0, owner).unbind(-1), self.edges.index_select(0, edge))
-        return edge[_least_of_each((x * x + y * y).nan_to_num(), owner, len(points))]
+        begins = count.cumsum() - count
+        skip = (first[cell] - begins).repeat(count)
+        edge = listed[skip + np.arange(len(skip))]
+        x, y = offsets(*points.T.repeat(count, 1), self.edges.take(edge, 0))
+        return edge[_least_of_each(x * x + y * y, np.arange(len(cell)).repeat(count), len(cell))]
 
     @cached_property
     def _wider(self) -> "EdgeIndex":
         return EdgeIndex(self.edges, self.width * _WIDENING)
 
     @cached_property
-    def _square(self) -> tuple[Tensor, float]:
-        ends = torch.cat([self.edges[:, :2], self.edges[:, :2] + self.edges[:, 2:]])
-        low, high = ends.aminmax(dim=0)
+    def _square(self) -> tuple[Array, float]:
+        ends = np.concatenate([self.edges[:, :2], self.edges[:, :2] + self.edges[:, 2:]])
+        low, high = ends.min(0), ends.max(0)
         side = self.width * float((high - low).max())
         return (low + high - side) / 2, side
 
     @cached_property
-    def _lists(self) -> tuple[int, Tensor, Tensor, Tensor]:
+    def _lists(self) -> tuple[int, Array, Array, Array]:
         """Cells a side; where each cell's list starts; its length; all lists end to end."""
         low, side = self._square
-        edge = torch.arange(len(self.edges), device="cpu")
-        cell, cells = torch.zeros_like(edge), 1
+        edge = np.arange(len(self.edges))
+        cell, cells = np.zeros_like(edge), 1
         wanted = math.ceil(math.log2(len(edge)) / 2) + (3 if self.width < _WIDENING else 1)
         for _ in range(min(wanted, _MOST_SPLITS)):
             i, j, cells = 2 * (cell // cells), 2 * (cell % cells), 2 * cells
             kept = []
             for di, dj in ((0, 0), (0, 1), (1, 0), (1, 1)):
-                x, y = ((k.double() + 0.5) * side / cells for k in (i + di, j + dj))
-                x, y = offsets(x + low[0], y + low[1], self.edges.index_select(0, edge))
+                x, y = ((k + 0.5) * side / cells for k in (i + di, j + dj))
+                x, y = offsets(x + low[0], y + low[1], self.edges.take(edge, 0))
                 keep = _can_be_nearest(x, y, cell, cells**2 // 4, side / cells / 2)
                 kept.append((((i + di) * cells + j + dj)[keep], edge[keep]))
-            cell, edge = (torch.cat(parts) for parts in zip(*kept))
-        counts = torch.bincount(cell, minlength=cells**2)
-        return cells, counts.cumsum(0) - counts, counts, edge[cell.argsort(stable=True)]
+            cell, edge = (np.concatenate(parts) for parts in zip(*kept, strict=True))
+        counts = np.bincount(cell, minlength=cells**2)
+        return cells, counts.cumsum(0) - counts, counts, edge[cell.argsort(kind="stable")]
 
 
-def _least_of_each(values: Tensor, group: Tensor, groups: int) -> Tensor:
+def _least_of_each(values: Array, group: Array, groups: int) -> Array:
     """The position of the least value in each group."""
-    least = values.new_full((groups,), math.inf).scatter_reduce_(0, group, values, "amin")
-    (ties,) = (values == least[group]).nonzero(as_tuple=True)
-    return ties.new_zeros(groups).scatter_reduce_(0, group[ties], ties, "amax")
+    least, found = np.full(groups, np.inf), np.empty(groups, np.intp)
+    np.minimum.at(least, group, np.fmin(values, np.inf))
+    (ties,) = (~(values > least[group])).nonzero()
+    found[group[ties]] = ties
+    return found
 
 
-def _can_be_nearest(x: Tensor, y: Tensor, cell: Tensor, cells: int, half: float) -> Tensor:
+def _can_be_nearest(x: Array, y: Array, cell: Array, cells: int, half: float) -> Array:
     """Which edges, at offsets (x, y) from their cells' centres, may be nearest in that cell.
 
     The distance to an edge is convex, so it lies above its tangent plane. Where that plane
     exceeds the distance to the centre's nearest point at all four corners, it does so throughout.
     """
-    distance = (x * x + y * y).sqrt()
+    distance = np.sqrt(x * x + y * y)
     best = _least_of_each(distance, cell, cells)[cell]
     best_x, best_y = x[best], y[best]
-    scale = 1 / distance.clamp_min(1e-9 * half)
-    keep = torch.zeros_like(cell, dtype=torch.bool)
+    scale = 1 / np.maximum(distance, 1e-9 * half)
+    keep = np.zeros(len(cell), bool)
     for dx, dy in ((-half, -half), (-half, half), (half, -half), (half, half)):
         tangent = distance + (x * dx + y * dy) * scale
-        keep |= tangent <= ((best_x + dx) ** 2 + (best_y + dy) ** 2).sqrt() + 1e-6 * half
+        keep |= tangent <= np.sqrt((best_x + dx) ** 2 + (best_y + dy) ** 2) + 1e-6 * half
     return keep

@@ -62,11 +62,11 @@ class Outlined(Shape):
         return across, up, 1 - 2 * inside.reshape(x.shape[:-1]).double(), edge
 
     def _locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        return self._index.nearest(points), self._encloses(points)
+        return torch.from_numpy(self._index.nearest(points.numpy())), self._encloses(points)
 
     @cached_property
     def _index(self) -> EdgeIndex:
-        return EdgeIndex(self.edges)
+        return EdgeIndex(self.edges.numpy())
 
 
 def _length(x: Tensor, y: Tensor) -> Tensor:

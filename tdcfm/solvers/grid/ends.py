@@ -13,7 +13,7 @@ from tdcfm.solvers.grid.mesh import NOTHING, Array, alive
 from tdcfm.solvers.grid.terrain import Terrain
 
 TAIL = 36.0  # nats below its peak, where an end is cut off
-MOST_STRANDED = 0.02  # of the crowd, beyond what the luck of sampling explains
+_THINNEST = 2e-5  # of an end
 
 
 class Unreachable(ValueError):
@@ -25,12 +25,6 @@ def points_of(problem: Problem, end: Marginal, t: float, n: int) -> Array:
     with seeded(0):
         points = end.points if isinstance(end, Samples) else end.sample(n)
     return points[~problem.blocked(t, points)].numpy()
-
-
-def stranded_share(terrain: Terrain, source: Array, target: Array) -> float:
-    """The share of the crowd that would have to cross a wall, given both ends' masses."""
-    each = [np.bincount(terrain.parts, mass / mass.sum()) for mass in (source, target)]
-    return float(np.abs(each[0] - each[1]).sum() / 2)
 
 
 def log_masses(terrain: Terrain) -> tuple[Array, Array]:
@@ -51,6 +45,13 @@ def log_masses(terrain: Terrain) -> tuple[Array, Array]:
         for end, share in zip(ends, shares, strict=True)
     )
     return source, target
+
+
+def bulk(log_mass: Array) -> Array:
+    """An end without its thinnest nodes."""
+    rising = np.sort(log_mass[alive(log_mass)])
+    least = rising[np.searchsorted(np.exp(rising).cumsum(), _THINNEST)]
+    return np.where(log_mass >= least, log_mass, NOTHING)
 
 
 def _log_mass(terrain: Terrain, end: Marginal, t: float) -> Array:

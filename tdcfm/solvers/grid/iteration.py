@@ -8,12 +8,13 @@ import numpy as np
 
 from tdcfm.solvers.grid.bridge import Bridge, miss, quotient
 from tdcfm.solvers.grid.chain import Chain, Steps
+from tdcfm.solvers.grid.ends import bulk
 from tdcfm.solvers.grid.mesh import Array, alive
 
 Tell = Callable[[dict[str, float]], None]
 
 FIELD_SLACK = 10.0  # the field's tolerance in nats a path, over the ends' tolerance
-_MOST_SWEEPS = 60
+_MOST_SWEEPS = 80
 _MOST_FIELD_SWEEPS, _PATIENCE = 400, 40
 _PROBES = 300_000  # of a field's values, from which the acceleration judges it
 
@@ -49,22 +50,32 @@ class Mixer:
 
 
 def balance(
-    chain: Chain, y: Array, field: Array | None, steps: Steps, tolerance: float, tell: Tell
+    chain: Chain, y: Array, field: Array | None, steps: Steps | None, tolerance: float, tell: Tell
 ) -> Array:
-    """Y-hat at the first instant, starting from a guess `y` of Y there."""
-    source, target = chain.ends
+    """Y-hat at the first instant, from a guess `y` of Y there. `steps` may leave nodes out."""
+    # An end's far tail may then have no way to go, and would take a wild potential to find one.
+    source, target = map(bulk, chain.ends) if steps else chain.ends
+    steps = steps or chain.everywhere
     y, mixer, held = y.copy(), Mixer(8), alive(source)
+    masses, best, safe = (np.exp(source), np.exp(target)), -math.inf, y
     for _ in range(_MOST_SWEEPS):
         start = quotient(source, y)
         (arrived,) = deque(chain.forward(start, field, steps), maxlen=1)
-        (new,) = deque(chain.backward(quotient(target, arrived), field, steps), maxlen=1)
+        end = quotient(target, arrived)
+        # A plain step never lowers the dual objective. If a mixed one did, take the plain one.
+        dual = sum(m @ (p * alive(p)) for m, p in zip(masses, (start, end), strict=True))
+        if dual < best - tolerance:
+            y, mixer, best = safe.copy(), Mixer(8), -math.inf
+            continue
+        (new,) = deque(chain.backward(end, field, steps), maxlen=1)
         error = miss(source, start, new)
         tell({"source_error": error})
         if error < tolerance:
             break
-        mixer.recovers(error)
         change, residual = _change(source[held], y[held], new[held])
-        (y[held],) = mixer.next([y[held] + change], residual)
+        y[held] += change
+        best, safe = dual, y.copy()
+        (y[held],) = mixer.next([y[held]], residual)
     return quotient(source, new)
 
 
@@ -73,7 +84,7 @@ def settle(
 ) -> tuple[Array, Array]:
     """Y-hat at the first instant, and the field that the crowd makes when it feels that field."""
     source = chain.ends[0]
-    y, mixer, held = y.copy(), Mixer(6), alive(source)
+    y, mixer, held = y.copy(), Mixer(6 if field.size < 1e7 else 3), alive(source)
     damping, best = 0.0, (math.inf, 0, y, field)
     for sweep in range(_MOST_FIELD_SWEEPS):
         bridge = Bridge(chain, quotient(source, y), field, extend=False)

@@ -8,11 +8,14 @@ import numpy as np
 
 from tdcfm.solvers.grid.bridge import Bridge
 from tdcfm.solvers.grid.chain import Chain, Steps
+from tdcfm.solvers.grid.diffusion import Diffusion, padded
+from tdcfm.solvers.grid.ends import TAIL, bulk
 from tdcfm.solvers.grid.layout import Layout
 from tdcfm.solvers.grid.mesh import Array, alive
 from tdcfm.solvers.grid.survey import Survey
 
-_THIN = 16.0  # nats below the peak, from where the crowd is left out
+_THIN = 20.0  # nats below the peak, from where the crowd is left out
+_WORTH_NARROWING = 1e6  # nodes times instants
 _SPELLS = 12  # runs of steps that share their nodes
 _NOTICEABLE = 1e-3  # of the crowd
 
@@ -25,7 +28,8 @@ def first_guess(chain: Chain, earlier: Bridge | None) -> tuple[Array, Array | No
         return np.zeros(chain.mesh.size), field
     before = earlier.chain.layout
     nodes, weights = earlier.chain.terrain.around(chain.mesh.points.numpy())
-    y = earlier.first_y[before.mesh.nearest_of(alive(earlier.first_y))]
+    y = _cooled(earlier, before.heat / layout.heat)
+    y = y[before.mesh.nearest_of(alive(y))]
     if reacts and field is not None and earlier.field is not None:
         weights = weights.astype(np.float32)
         for k, t in enumerate(layout.times[:-1]):
@@ -36,7 +40,23 @@ def first_guess(chain: Chain, earlier: Bridge | None) -> tuple[Array, Array | No
             field[k] = (np.take(rates, nodes, 1) * weights).sum(1) * _units(
                 layout, k, len(field[k])
             )
-    return (y[nodes] * weights).sum(0) * (before.heat / layout.heat), field
+    return (y[nodes] * weights).sum(0), field
+
+
+def _cooled(earlier: Bridge, factor: float) -> Array:
+    """Y at the first instant, for noise of `factor` times less variance.
+
+    Y is a potential over that variance, plus half the log of the source as the noise blurs it.
+    """
+    if factor == 1:
+        return earlier.first_y
+    chain, blurred = earlier.chain, padded(earlier.chain.ends[0])
+    width = max(math.sqrt(sum(chain.layout.variance)) / 2 / chain.mesh.spacing, 1.0)
+    diffusion = Diffusion(chain.mesh, chain.terrain.open, math.ceil(6 * width))
+    for axis in range(chain.mesh.dim):
+        blurred = diffusion.along(axis, blurred, width)
+    half = np.maximum(blurred[:-2], blurred[:-2].max() - 2 * TAIL) / 2
+    return factor * (earlier.first_y - half) + half
 
 
 def _units(layout: Layout, k: int, channels: int) -> Array:
@@ -45,11 +65,13 @@ def _units(layout: Layout, k: int, channels: int) -> Array:
     return np.array([layout.spans[k] / layout.heat] + [move] * (channels - 1), np.float32)[:, None]
 
 
-def near(chain: Chain, earlier: Bridge) -> Steps:
-    """Steps that leave out the nodes where `earlier` has next to nobody at the time."""
+def near(chain: Chain, earlier: Bridge) -> Steps | None:
+    """Steps that leave out the nodes where `earlier` has next to nobody at the time, if it pays."""
     from scipy.ndimage import maximum_filter
 
     layout, before = chain.layout, earlier.chain.layout
+    if chain.moving or chain.mesh.dim == 1 or layout.work < _WORTH_NARROWING:
+        return None
     nearest = earlier.chain.terrain.nearest_open[before.mesh.closest(chain.mesh.points.numpy())]
     cuts = np.linspace(0, layout.steps, min(_SPELLS, layout.steps) + 1).astype(int).tolist()
     diffusions = []
@@ -59,7 +81,7 @@ def near(chain: Chain, earlier: Bridge) -> Steps:
         used = np.any([mass > mass.max() - _THIN for mass in masses], 0)
         used = maximum_filter(used.reshape(before.mesh.shape), 3).ravel()[nearest]
         for end, is_now in zip(chain.ends, (a == 0, b == layout.steps), strict=True):
-            used |= is_now & (end > end.max() - _THIN / 2)
+            used |= is_now and alive(bulk(end))
         diffusions += [chain.diffusion(used & chain.terrain.open)] * (b - a)
     return diffusions.__getitem__
 

@@ -15,6 +15,7 @@ from tdcfm.solvers.grid.survey import Survey
 USUAL_STEPS = 100
 _CHEAP, _DEAR = 2e6, 2.5e7  # nodes times instants: refine up to the first, coarsen past the second
 _FEWEST_STEPS = 24
+_STIFFEST = 300.0  # the ends' variance over the noise's; past it the densities no longer change
 _NODES_OF_ROOM, _NOISES_OF_ROOM = 3.2, 7.0  # between the middle of a passage and its walls
 _LONGEST = 3.0  # nodes: the noise and the move of a step that joins others to save work
 
@@ -26,11 +27,13 @@ def default_spacing(problem: Problem, survey: Survey) -> float:
     def costing(work: float, instants: float) -> float:
         return float((volume * instants / work) ** (1 / problem.dim))
 
-    noise = math.sqrt(survey.variance / steps)
+    total = _least_variance(survey, steps)
+    noise = math.sqrt(total / steps)
     spacing = min(max(costing(_CHEAP, steps), noise / 2), noise)
     # Joined steps save work as the mesh coarsens, until too few of them are left.
-    joined = (volume * survey.variance / LEAST_WIDTH**2 / _DEAR) ** (1 / (problem.dim + 2))
-    spacing = max(spacing, min(costing(_DEAR, steps), max(joined, costing(_DEAR, _FEWEST_STEPS))))
+    joined = (volume * total / LEAST_WIDTH**2 / _DEAR) ** (1 / (problem.dim + 2))
+    if costing(1.6 * _DEAR, steps) > noise:
+        spacing = min(costing(_DEAR, steps), max(joined, costing(_DEAR, _FEWEST_STEPS)))
     for end, spread in zip((problem.source, problem.target), survey.spreads, strict=True):
         if not isinstance(end, Samples):
             spacing = min(spacing, max(spread, costing(_DEAR, steps)))
@@ -59,12 +62,13 @@ def finest_layout(
     clock, mesh = problem.clock(steps), Mesh.over(survey.low, survey.high, spacing)
     least = (LEAST_WIDTH * spacing) ** 2
     # More noise keeps the steps many and short where the mesh is too coarse for the real noise.
-    pace = survey.length / FASTEST
     total = max(
-        survey.variance, pace**2 / steps, pace * math.sqrt(least), min(steps, _FEWEST_STEPS) * least
+        _least_variance(survey, steps),
+        survey.length / FASTEST * math.sqrt(least),
+        min(steps, _FEWEST_STEPS) * least,
     )
     heat, longest = total / survey.variance, _LONGEST * spacing
-    thrifty = total * mesh.size / (2 * _DEAR)
+    thrifty = 0.0 if problem.steps else total * mesh.size / (2 * _DEAR)
     least = max(least, min(thrifty, longest**2, longest * total / (survey.length + longest)))
     times, variance = merged(tuple(clock.times), tuple(heat * v for v in clock.variance), least)
     return Layout(mesh, times, variance, survey.length / total, heat, margin)
@@ -90,6 +94,12 @@ def gigabytes(problem: Problem, layout: Layout) -> float:
     copies = 16 if problem.uses_population else 1  # that the acceleration remembers
     fields = 2.3 + copies * channels + any(obstacle.motion for obstacle in problem.obstacles)
     return (4 * fields * layout.work + 400 * layout.mesh.size) / 2**30
+
+
+def _least_variance(survey: Survey, steps: int) -> float:
+    """The problem's own noise, or the least that floats and the iteration can cope with."""
+    stiffest = math.prod(survey.spreads) / _STIFFEST
+    return max(survey.variance, (survey.length / FASTEST) ** 2 / steps, stiffest)
 
 
 def _keeps_out(problem: Problem) -> bool:

@@ -23,7 +23,7 @@ from tdcfm.solvers.grid.plan import GridPlan
 from tdcfm.solvers.grid.reader import Reader
 from tdcfm.solvers.grid.survey import Survey, survey
 
-_MOST_GROWTHS, _MOST_ROUNDS = 8, 6
+_MOST_GROWTHS, _MOST_ROUNDS = 8, 3
 _DIVERGED = 0.1  # L1 distance from the source
 
 
@@ -131,7 +131,8 @@ class GridSolver(Solver):
                     if layout is layouts[-1]:
                         raise
                     continue  # a coarse mesh may close a door
-                if layout.heat == layouts[-1].heat and (wider := refinement.outgrown(bridge, seen)):
+                telling = layout.heat == layouts[-1].heat and bridge.miss < _DIVERGED
+                if telling and (wider := refinement.outgrown(bridge, seen)):
                     seen = wider
                     break
                 if layout is layouts[-1]:
@@ -172,10 +173,8 @@ def _balanced(
     tell: Tell,
 ) -> Bridge:
     """Iterate only where the crowd is; the sweeps over all nodes then show if that was enough."""
-    for _ in range(_MOST_ROUNDS):
-        steps = (
-            refinement.near(chain, earlier) if earlier and not chain.moving else chain.everywhere
-        )
+    for tries in range(_MOST_ROUNDS, 0, -1):
+        steps = refinement.near(chain, earlier) if earlier and tries > 1 else None
         start = iteration.balance(chain, y, field, steps, tolerance, tell)
         earlier = bridge = Bridge(chain, start, field, extend=True)
         if bridge.miss < 2 * tolerance:

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from tdcfm.problem import Problem
-from tdcfm.solvers.grid.ends import MOST_STRANDED, Unreachable, points_of, stranded_share
+from tdcfm.solvers.grid.ends import Unreachable, points_of
 from tdcfm.solvers.grid.mesh import Array, Mesh
 from tdcfm.solvers.grid.terrain import Terrain
 
 _DRAWS = 1 << 14
 _FIRST_NODES, _MOST_NODES = 20_000, 2_500_000
-_MOST_DOUBLINGS = 3  # of the box, in search of a way round walls of unknown extent
+_WIDEST = 8.0  # times the ends' box, in search of a way round walls of unknown extent
+MOST_STRANDED = 0.02  # of the crowd, beyond what the luck of sampling explains
 _DETOUR = 1.08  # a way that is at most this much longer than the shortest will do
 
 
@@ -37,13 +38,8 @@ class Survey:
 
 def survey(problem: Problem, variance: float) -> Survey:
     """Look over a problem whose noise has `variance` in all. Refuse it if walls bar the way."""
-    source = points_of(problem, problem.source, 0.0, _DRAWS)
-    target = points_of(problem, problem.target, problem.horizon, _DRAWS)
-    ends = [points[:: 1 + len(points) // _DRAWS] for points in (source, target)]
-    low, high = np.minimum(source.min(0), target.min(0)), np.maximum(source.max(0), target.max(0))
-    pad = max(2 * math.sqrt(variance), 0.04 * float((high - low).max()))
-    low, high, room = low - pad, high + pad, math.inf
-
+    ends, low, high, pad = _ends_and_box(problem, variance)
+    room = math.inf
     levels = np.linspace(0.001, 0.999, 200)
     gaps = np.quantile(ends[0], levels, axis=0) - np.quantile(ends[1], levels, axis=0)
     length = float(np.linalg.norm(np.abs(gaps).max(0)))
@@ -55,12 +51,29 @@ def survey(problem: Problem, variance: float) -> Survey:
     return Survey(low, high, pad, length, room, spreads, variance)
 
 
+def require_a_way(problem: Problem) -> None:
+    """Refuse a problem on a line or in the plane whose target is cut off by fixed walls."""
+    if problem.dim <= 2 and any(wall.motion is None for wall in problem.walls):
+        ends, low, high, _ = _ends_and_box(problem, sum(problem.clock(2).variance))
+        _connect(problem, ends, low, high)
+
+
+def _ends_and_box(problem: Problem, variance: float) -> tuple[list[Array], Array, Array, float]:
+    """Points of both ends, the box round them, and the space that it leaves on each side."""
+    source = points_of(problem, problem.source, 0.0, _DRAWS)
+    target = points_of(problem, problem.target, problem.horizon, _DRAWS)
+    low, high = np.minimum(source.min(0), target.min(0)), np.maximum(source.max(0), target.max(0))
+    pad = max(2 * math.sqrt(variance), 0.04 * float((high - low).max()))
+    outer_low, outer_high = _enclosure(problem)
+    ends = [points[:: math.ceil(len(points) / _DRAWS)] for points in (source, target)]
+    return ends, np.maximum(low - pad, outer_low), np.minimum(high + pad, outer_high), pad
+
+
 def _explore(
     problem: Problem, ends: list[Array], low: Array, high: Array, pad: float
 ) -> tuple[Array, Array, float, float]:
     """The box that holds the shortest ways, the longest of those, and the room along them."""
     outer_low, outer_high = _enclosure(problem)
-    low, high = np.maximum(low, outer_low), np.minimum(high, outer_high)
     if np.prod(outer_high - outer_low) < 6 * np.prod(high - low):
         low, high = outer_low, outer_high  # so that agents may start anywhere on a small map
     terrain, marks = _connect(problem, ends, low, high)
@@ -82,10 +95,8 @@ def _explore(
 
     room = _room(terrain, marks, lengths)
     # A coarse look misses narrow doors, and misjudges those that it only just finds.
-    for tries in range(8):
-        if (tries and room > 2 * terrain.mesh.spacing) or terrain.mesh.size > _MOST_NODES / 16:
-            break
-        if room > 6 * terrain.mesh.spacing:
+    for enough in (6, 2, 2):
+        if room > enough * terrain.mesh.spacing or terrain.mesh.size > _MOST_NODES / 8:
             break
         terrain, marks = _connect(problem, ends, low, high, terrain.mesh.spacing / 2)
         lengths = _lengths(terrain, marks)
@@ -112,33 +123,43 @@ def _connect(
     outer_low, outer_high = _enclosure(problem)
     known = [wall.shape.bounds for wall in problem.walls if wall.shape.bounds is not None]
     corners = np.array([low, high, *(corner.numpy() for pair in known for corner in pair)])
+    widest = _WIDEST * (high - low).max() + 2 * np.ptp(corners, axis=0).max()
     luck = math.sqrt(sum(1 / len(end) for end in ends))
     nodes = _FIRST_NODES if spacing is None else np.prod((high - low) / spacing)
-    widest = 2**_MOST_DOUBLINGS * (high - low).max() + 2 * np.ptp(corners, axis=0).max()
     while True:
-        box, enclosed = (low, high), False
-        while not enclosed and (box[1] - box[0]).max() < widest:
+        box, stranded = (low, high), 1.0
+        while (box[1] - box[0]).max() < widest:
             spacing = (np.prod(box[1] - box[0]) / nodes) ** (1 / problem.dim)
             terrain = Terrain(problem, Mesh.over(*box, spacing), noise=0.0)
-            terrain.open &= terrain.room > 0
-            stranded = 1.0
             if not terrain.open.any():
                 break
             located = (terrain.around(end) for end in ends)
             masses = [np.bincount(n.ravel(), w.ravel(), terrain.mesh.size) for n, w in located]
             shared = np.intersect1d(*(terrain.parts[mass > 0] for mass in masses))
-            stranded = stranded_share(terrain, *masses)
-            if stranded <= MOST_STRANDED + luck * (len(shared) > 1):
+            stranded, allowed = _stranded(terrain.parts, masses), MOST_STRANDED
+            allowed += luck * (len(shared) > 1)
+            if stranded <= allowed:
                 return terrain, [mass > 0 for mass in masses]
+            # A wider box can join only those parts that reach its edge.
+            inner = np.pad(np.ones(np.subtract(terrain.mesh.shape, 2), bool), 1).ravel()
+            outward = np.isin(terrain.parts, terrain.parts[~inner])
             step = (box[1] - box[0]).max() / 2
             wider = np.maximum(box[0] - step, outer_low), np.minimum(box[1] + step, outer_high)
-            enclosed, box = np.allclose(wider, box, 0, spacing), wider
+            if _stranded(terrain.parts * ~outward, masses) > allowed or np.array_equal(wider, box):
+                break
+            box = wider
         if nodes * 4 > _MOST_NODES:
             raise Unreachable(
                 f"the target cannot be reached: walls cut {stranded:.0%} of the crowd off from it. "
                 "Move an end, open a way between them, or lower the obstacle's clearance"
             )
         nodes *= 4
+
+
+def _stranded(parts: Array, masses: list[Array]) -> float:
+    """The share of the crowd that would have to move from one part to another."""
+    source, target = (np.bincount(parts, mass / mass.sum()) for mass in masses)
+    return float(np.abs(source - target).sum() / 2)
 
 
 def _lengths(terrain: Terrain, marks: list[Array], margin: float = -math.inf) -> Array:

@@ -54,7 +54,7 @@ class Terrain:
         closed = np.zeros(mesh.size, bool)
         for wall, left in zip(walls, rooms, strict=True):
             near = left + wall.clearance <= 1.001 * mesh.half_diagonal
-            if wall.weight is None:
+            if wall.weight is None or not skin:
                 closed |= near | (left < self._setback)
                 continue
             core, span = ~mesh.grown(left > 0, skin), 2.5 * skin + 2 * mesh.spacing
