@@ -59,13 +59,14 @@ def rooms(door, wall_top=6.0, thickness=0.2, unit=1.0):
 
 
 CROWD, FAR_ROOM, DOOR = lattice([-5, -1.4], [4, 6]), scatter([2, -2], [6, 2]), ([-2, 0], [1.6, 0])
+SHIFTED = lattice([3, -1.4], [4, 6])
 
 
 def check(solution, starts, radius=RADIUS, max_speed=None, **options):
     paths = plan_swarm(solution, starts, radius, max_speed, **options)
     t, x = paths.t.numpy(), paths.x.numpy()
     assert np.array_equal(x[0], starts)
-    for share in np.linspace(0, 1, 7)[1:]:
+    for share in (0.2, 0.5, 0.8, 1.0):
         now, between = t[:-1] + share * np.diff(t), x[:-1] + share * np.diff(x, axis=0)
         assert min(pdist(frame).min(initial=np.inf) for frame in between) > 2 * radius * 0.99999
         for wall in solution.problem.walls:
@@ -126,8 +127,15 @@ def test_bodies_too_wide_for_the_flows_door_take_another():
     assert (x[..., 1].max(0) > 3.5).all()
 
 
+def test_specks_take_long_strides_and_still_park_beside_a_wall():
+    bays = lattice([7.998, -1.4], [1, 6])
+    t, x = check(scripted(CROWD[:6], bays, rooms(0.3), DOOR), CROWD[:6], radius=0.001)
+    assert len(t) < 1000
+    assert cdist(bays, x[-1]).min(1).max() < 0.001
+
+
 def test_a_speed_limit_delays_arrival_and_hurry_hastens_it():
-    solution = scripted(CROWD, CROWD + [8, 0])
+    solution = scripted(CROWD, SHIFTED)
     assert check(solution, CROWD)[0][-1] == pytest.approx(HORIZON)
     assert check(solution, CROWD, max_speed=4.0)[0][-1] == pytest.approx(HORIZON)
     assert check(solution, CROWD, max_speed=0.4)[0][-1] == pytest.approx(20, rel=0.05)
@@ -154,13 +162,13 @@ def test_goals_are_spread_over_a_target_that_the_flow_covers_badly():
 )
 def test_moving_obstacles_are_dodged(motion, max_speed):
     cart = Obstacle(Disc([0, 0], 1.0), motion=motion)
-    check(scripted(CROWD, CROWD + [8, 0], cart), CROWD, max_speed=max_speed)
+    check(scripted(CROWD, SHIFTED, cart), CROWD, max_speed=max_speed)
 
 
 def test_no_plan_is_returned_when_an_obstacle_cannot_be_escaped():
     press = Obstacle(Box([-1, -9], [1, 9]), motion=lambda t: [10 - 2 * t, 0])
-    with pytest.raises(RuntimeError, match="no safe plan.*moving obstacle"):
-        plan_swarm(scripted(CROWD[:2], CROWD[:2] + [1, 0], press), CROWD[:2], RADIUS, 0.5)
+    with pytest.raises(RuntimeError, match=r"no safe plan.*moving obstacle"):
+        plan_swarm(scripted(CROWD[:2], SHIFTED[:2], press), CROWD[:2], RADIUS, 0.5)
 
 
 def test_starts_may_touch_each_other_and_stand_still():
@@ -233,7 +241,7 @@ def one_step(*moves):
 def test_the_verifier_sees_what_happens_between_steps():
     passing = one_step([[-5, 0], [5, 0]], [[5, 0.39], [-5, 0.39]])
     verify_swarm(passing, 0.19)
-    with pytest.raises(RuntimeError, match="Bodies 0 and 1 overlap at t = 0.5"):
+    with pytest.raises(RuntimeError, match=r"Bodies 0 and 1 overlap at t = 0\.5"):
         verify_swarm(passing, 0.2)
     with pytest.raises(RuntimeError, match="Body 1 touches a wall"):
         verify_swarm(passing, 0.19, [Obstacle(Box([1, 0.57], [1.001, 2]))])

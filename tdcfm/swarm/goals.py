@@ -7,7 +7,7 @@ from tdcfm.swarm.body import Body
 from tdcfm.swarm.walls import Walls
 
 _SPILL = 2.0  # radii by which a centre may lie outside the target
-_ROUNDS = 600
+_ROUNDS, _WIDENING = 900, 500  # in all, and until the whole spill is allowed
 _MOMENTUM = 0.8
 _BLOCK = 512  # the most points matched exactly at once
 
@@ -79,7 +79,7 @@ def _matched(points: Array, others: Array) -> Array:
 
 
 def _spread(x: Array, target: Array, walls: Walls, body: Body, rng: np.random.Generator) -> Array:
-    """Push goals apart and off the walls, while a weakening spring holds them to the target."""
+    """Push goals apart and off the walls, within a rim round the target that slowly widens."""
     from scipy.spatial import KDTree
 
     tree, radius = KDTree(target), body.radius
@@ -90,7 +90,7 @@ def _spread(x: Array, target: Array, walls: Walls, body: Body, rng: np.random.Ge
     i, _ = close_pairs(x, 1e-3 * radius)
     x[i] += 0.1 * radius * rng.standard_normal(x[i].shape)  # equal points have no way apart
 
-    velocity, roomy, enough = np.zeros_like(x), body.spacing + 0.08 * radius, body.spacing
+    velocity, roomy, enough = np.zeros_like(x), body.spacing + 0.04 * radius, body.spacing
     for done in range(_ROUNDS):
         i, j = close_pairs(x, roomy)
         offset = x[i] - x[j]
@@ -103,7 +103,7 @@ def _spread(x: Array, target: Array, walls: Walls, body: Body, rng: np.random.Ge
         force = normal * np.maximum(1.02 * body.margin - room, 0)[:, None] * 2
         np.add.at(force, i, push)
         np.add.at(force, j, -push)
-        spring = 0.3 * 0.97**done * np.maximum(off - grain, 0)
+        spring = np.maximum(off - grain - _SPILL * radius * min(done / _WIDENING, 1), 0)
         force += unit(target[nearest] - x) * spring[:, None]
         velocity = capped(_MOMENTUM * velocity + 0.3 * force, 0.4 * radius)
         x = x + velocity

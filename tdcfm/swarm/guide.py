@@ -66,7 +66,8 @@ class Guide:
         best_first = np.flatnonzero(worth)[np.argsort(-gain[worth])]
         if not len(best_first):
             return
-        source, taken = np.arange(len(x)), set()
+        source = np.arange(len(x))
+        taken: set[int] = set()
         for a, b in zip(i[best_first].tolist(), j[best_first].tolist(), strict=True):
             if a not in taken and b not in taken:
                 source[a], source[b] = b, a

@@ -53,7 +53,7 @@ class Efforts:
         if not stuck.any():
             self._role = np.full(len(stuck), _USUAL)
             return
-        touching, under_way = self._touching(pairs), heading.any(1)
+        touching, under_way = self._touching(pairs), dot(heading, heading) > 0
         links = touching & under_way[pairs.i] & under_way[pairs.j]
         graph = coo_array((links[links], (pairs.i[links], pairs.j[links])), (len(stuck),) * 2)
         jam = connected_components(graph, directed=False)[1]

@@ -26,6 +26,7 @@ class March:
         self.movers, self.efforts = movers, Efforts(len(starts), self.body, rng)
         self.x, self.move = starts, np.zeros_like(starts)
         self.room, self.normal = self.walls.probe(starts)
+        self.next_move, self.next_room, self.next_normal = self.move, self.room, self.normal
 
     def run(self, dt: float, hurry: bool) -> Array:
         """The centres (steps + 1, n, d) at every step of time `dt`."""
@@ -61,40 +62,44 @@ class March:
         self.guide.trade(self.x, self.room, due, pairs)
         self.guide.advance(self.x, self.room, due)
         wish = capped(self.guide.aim - self.x, stride)
-        planes, force = [], wish * self.efforts.now(pairs, wish, self.move)[:, None]
+        force, planes = wish * self.efforts.now(pairs, wish, self.move)[:, None], [self._planes()]
         if self.movers.obstacles:
             who, dodge = self.movers.dodge(step, self.x, wish, self.guide.left(self.x))
-            wish[who] = force[who] = dodge
-            planes = self.movers.planes(step, self.x)
-        joined = Planes(*map(np.concatenate, zip(*planes, *self._wall_planes(wish), strict=True)))
-        self.move = self._safe(self.contacts.give_way(force, pairs, joined), pairs)
-        self.x = self.x + self.move
+            wish[who], force[who] = dodge, 3 * dodge  # others must make way
+            planes += self.movers.planes(step, self.x)
+        joined = Planes(*map(np.concatenate, zip(*planes, strict=True)))
+        self._go(self.contacts.give_way(force, pairs, joined), wish, pairs)
 
-    def _wall_planes(self, wish: Array) -> list[Planes]:
-        """The nearest wall now, and the nearest after the move: in a corner or gap they differ."""
-        near = np.flatnonzero(self.room < self.body.margin + self.body.stride)
-        margin = self.routes.margin_at(self.guide.route[near], self.guide.place[near])
-        now = Planes(near, self.normal[near], margin - self.room[near])
-        move = wish[near]
-        move += np.maximum(now.least - dot(now.normal, move), 0)[:, None] * now.normal
-        room, normal = self.walls.probe(self.x[near] + move)
-        other = (dot(normal, now.normal) < 0.7) & (room > 0)
-        least = margin - room + dot(normal, move)
-        return [now, Planes(near[other], normal[other], least[other])]
+    def _planes(self) -> Planes:
+        """The wall that is nearest now, and the one that lies ahead where that is another."""
+        room, normal = self.room, self.normal
+        near = room < self.body.margin + self.body.stride
+        other = near & (dot(normal, self.next_normal) < 0.7) & (self.next_room > 0)
+        margin = self.routes.margin_at(self.guide.route, self.guide.place)
+        next_least = margin - self.next_room + dot(self.next_normal, self.next_move)
+        return Planes(
+            np.concatenate([np.flatnonzero(near), np.flatnonzero(other)]),
+            np.concatenate([normal[near], self.next_normal[other]]),
+            np.concatenate([(margin - room)[near], next_least[other]]),
+        )
 
-    def _safe(self, move: Array, pairs: Pairs) -> Array:
-        """Shorten moves until they are certain to be safe, and note the room where they end."""
+    def _go(self, move: Array, wish: Array, pairs: Pairs) -> None:
+        """Shorten the moves until they are certain to be safe, and make them."""
         least = np.minimum(self.room, self.body.radius + 0.002 * self.body.stride)
+        into_wall = np.minimum(dot(wish, self.normal) + self.room - self.body.margin, 0)
+        self.next_move = capped(wish - into_wall[:, None] * self.normal, self.body.stride)
         for brakings in range(_WALL_BRAKINGS + 2):
-            move = brake(move, pairs, self.body.radius)
-            room, normal = self.walls.probe(self.x + move)
-            unsure = ~covered(norm(move), self.room, room, least)
+            self.move = move = brake(move, pairs, self.body.radius)
+            # Asking about the walls costs by the call, so this one looks a step further too.
+            x = self.x + move
+            rooms, normals = self.walls.probe(np.concatenate([x, x + self.next_move]))
+            unsure = ~covered(norm(move), self.room, rooms[: len(x)], least)
             # The last round only shortens moves that are already vouched for.
             if not unsure.any() or brakings > _WALL_BRAKINGS:
                 break
             move[unsure] *= 0.5 if brakings < _WALL_BRAKINGS else 0.0
-        self.room, self.normal = room, normal
-        return move
+        self.x, (self.room, self.next_room) = x, rooms.reshape(2, -1)
+        self.normal, self.next_normal = normals.reshape(2, *x.shape)
 
     def _review(self, moved: Array, dire: bool) -> None:
         """Help the bodies that hardly `moved` since the last review, though they wanted to."""

@@ -31,7 +31,9 @@ class Movers:
         self, obstacles: Sequence[Obstacle], walls: Walls, body: Body, dt: float, caution: int
     ) -> None:
         self.obstacles, self.walls, self.body, self.dt = obstacles, walls, body, dt
-        self.caution, self.margin = caution, body.margin + 0.5 * caution * body.stride
+        self.caution, self.margin = caution, body.margin + 0.5 * body.stride
+        # A crowd gets out of the way more slowly than one body, so what is far off gets more room.
+        self._berth = (caution - 1) * np.minimum(0.2 * _FORESIGHT, 2)
         self._shapes = [Walls([obstacle.shape]) for obstacle in obstacles]
         self._tracks: list[list[Array]] = [[] for _ in obstacles]
 
@@ -73,7 +75,7 @@ class Movers:
     def _danger(self, courses: Array, tracks: list[Array]) -> Array:
         """Grows with the depth of a course's worst contact, and falls with the time until it."""
         rooms = [s.room(courses - t[_FORESIGHT]) for s, t in zip(self._shapes, tracks, strict=True)]
-        depth = np.maximum(self.margin - np.min(rooms, 0), 0) / self.body.stride
+        depth = np.maximum((self.margin - np.min(rooms, 0)) / self.body.stride + self._berth, 0)
         return 4 * self.caution * ((depth + np.minimum(depth, 1)) / _FORESIGHT).max(-1)
 
     def _ahead(self, step: int, dim: int) -> list[Array]:

@@ -25,7 +25,7 @@ from tdcfm.swarm.walls import Walls
 
 MAX_BODIES = 10_000
 _CATCH_UP = 1.5  # the top speed over the flow's, where there is no limit
-_ATTEMPTS = 3
+_CAUTIONS = (1, 2, 3, 4)  # of each attempt, towards moving obstacles
 _WALL_ROOM = 1.001  # radii that a start needs: nearer, no check could tell it from a touch
 _STRIDES = 300  # into which a journey is cut, where small bodies have room for long strides
 _MOST_STRIDES = 3000
@@ -84,11 +84,11 @@ def plan_swarm(
             verify_swarm(paths, radius, problem.walls, max_speed)
             return paths
 
-        for caution in range(1, _ATTEMPTS):
+        for caution in _CAUTIONS[:-1]:
             with suppress(RuntimeError):
                 return attempt(caution)
         try:
-            return attempt(_ATTEMPTS)
+            return attempt(_CAUTIONS[-1])
         except RuntimeError as error:
             cure = "Use fewer or smaller bodies" + ", or a higher max_speed" * bool(moving)
             raise RuntimeError(f"Found no safe plan. {error} {cure}.") from error
@@ -125,8 +125,8 @@ def _checked_starts(starts: Any, problem: Problem, radius: float) -> Array:
         room, nearest = wall.shape.distance(wall.local(0.0, x)).min(0)
         if room < _WALL_ROOM * radius:
             raise ValueError(
-                f"Start {nearest} touches a wall: it has {max(float(room), 0):.4g} of room, and its radius "
-                f"is {radius:g}. Move it away from the wall, or use a smaller radius."
+                f"Start {nearest} touches a wall: it has {max(float(room), 0):.4g} of room for a "
+                f"radius of {radius:g}. Move it away from the wall, or use a smaller radius."
             )
     return x.numpy()
 

@@ -104,10 +104,11 @@ class Routes:
             points.reshape(-1, dim), self.body.margin, along.reshape(-1, dim)
         )
         eased = eased.reshape(points.shape)
-        eased[:, -1] = points[:, -1]
+        room = room.reshape(len(routes), -1)
+        eased[:, -1], room[:, -1] = points[:, -1], self.walls.room(points[:, -1])
         self.points[routes] = eased
         self.length[routes] = norm(np.diff(eased, axis=1)).sum(1) + 1e-9 * self.body.radius
-        self.room[routes] = np.minimum(room, _OPEN * self.body.stride).reshape(len(routes), -1)
+        self.room[routes] = np.minimum(room, _OPEN * self.body.stride)
         narrowest = minimum_filter1d(self.room[routes], 7, axis=1)
         self.narrowest[routes] = narrowest.clip(1.01 * self.body.radius, self.body.margin)
 
@@ -115,7 +116,7 @@ class Routes:
         a, b, radius = self.points[:, :-1], self.points[:, 1:], self.body.radius
         free = covered(norm(b - a), self.room[:, :-1], self.room[:, 1:], radius)
         free[~free] = self.walls.admit(a[~free], b[~free], radius, bend=True)
-        return free.all(1)
+        return np.all(free, axis=1)
 
 
 def _distance_gone(line: Array) -> Array:

@@ -1,6 +1,7 @@
 """The last word on a plan. It looks only at the finished paths."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -43,8 +44,7 @@ def verify_swarm(
 
 
 def _check_pairs(t: torch.Tensor, x: torch.Tensor, least: float) -> None:
-    frames = x.numpy()
-    for step, (before, after) in enumerate(zip(frames, frames[1:], strict=False)):
+    for step, (before, after) in enumerate(pairwise(x.numpy())):
         move = after - before
         i, j = close_pairs(before + move / 2, least + norm(move - move.mean(0)).max())
         offset, change = before.take(i, 0) - before.take(j, 0), move.take(i, 0) - move.take(j, 0)
@@ -61,8 +61,9 @@ def _check_wall(t: torch.Tensor, x: torch.Tensor, wall: Obstacle, least: float) 
     doubtful = wall.shape.touches(x[:-1], x[1:], least).nonzero()
     # A shape may understate its distance part of the way, where the two ends prove it safe.
     a, b = (ends[tuple(doubtful.T)].numpy() for ends in (x[:-1], x[1:]))
-    proven = covered(norm(b - a), *map(Walls([wall.shape]).room, (a, b)), least)
-    for step, body in doubtful[~proven][:1].tolist():
+    room = Walls([wall.shape]).room
+    proven = covered(norm(b - a), room(a), room(b), least)
+    for step, body in doubtful.numpy()[~proven][:1].tolist():
         kind = "a wall" if wall.motion is None else "a moving obstacle"
         raise RuntimeError(f"Body {body} touches {kind} at t = {t[step]:.6g}.")
 

@@ -76,12 +76,14 @@ class Walls:
 
         It goes straight, or with `bend` may swerve a little round corners and into gaps.
         """
-        admitted, owner = np.ones(len(a), bool), np.arange(len(a))
+        admitted = np.ones(len(a), bool)
+        owner = np.flatnonzero(admitted)
         room_a, room_b = self.room(np.stack([a, b]))
         for _ in range(_HALVINGS):
             admitted[owner[np.minimum(room_a, room_b) < radius]] = False
             unsure = admitted[owner] & ~covered(norm(b - a), room_a, room_b, radius)
-            owner, a, b, room_a, room_b = (v[unsure] for v in (owner, a, b, room_a, room_b))
+            owner = owner[unsure]
+            a, b, room_a, room_b = (v[unsure] for v in (a, b, room_a, room_b))
             if not len(owner):
                 break
             middle = (a + b) / 2
