@@ -62,7 +62,7 @@ def print_tables(results: dict[tuple, Result]) -> None:
     rows = []
     for method in METHODS:
         row = [results[SHOWN, *size, "value", method] for size in sizes]
-        form = "{:.3g}" if method in EXACT_METHODS else "{:.2g} ({:.2f})"
+        form = "{:.1f}" if method in EXACT_METHODS else "{:.1f} ({:.1f})"
         rows.append([method, *(form.format(*result) for result in row)])
     print_table(["Method", *(f"d = {dim}, n = {batch}" for dim, batch in sizes)], rows)
 

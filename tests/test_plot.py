@@ -76,6 +76,12 @@ def test_arrows_are_the_velocity():
     np.testing.assert_allclose(np.column_stack([arrows.U, arrows.V]), expected, rtol=1e-5)
 
 
+def test_each_direction_has_its_own_training_curve():
+    history = [{"stage": k / 2, "IPF": (-1) ** k * k} for k in range(5)]
+    (panel,) = plot.training(replace(bridge([4]), history=history)).axes
+    assert [line.get_ydata().tolist() for line in panel.lines] == [[0], [-1, -3], [2, 4]]
+
+
 def test_backward_paths_start_at_the_target():
     forward, backward, _ = plot.paths(bridge([8, 2]), n=50).axes
     for panel, start in ((forward, [0, 0]), (backward, [8, 2])):

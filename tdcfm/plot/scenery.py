@@ -73,7 +73,9 @@ def _draw_shape(ax: Any, view: View, cells: np.ndarray, opacity: float) -> Any:
         for axis, line in enumerate(ticks):
             line[[0, -1]] = view.low[axis], view.high[axis]
         colours = [to_rgba(WALL, opacity)]
-        return ax.contourf(*ticks, cells.T.clip(min=-1e30), [-2e30, 0], colors=colours, zorder=2)
+        return ax.contourf(
+            *ticks, cells.T.clip(min=-1e30), [-2e30, 0], colors=colours, antialiased=True, zorder=2
+        )
     rings = []
     for axis in range(3):  # a wire frame, from slices across each axis
         first, second = (ticks[other] for other in range(3) if other != axis)
