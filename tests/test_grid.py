@@ -35,7 +35,7 @@ def test_every_field_of_a_gaussian_bridge(dim):
     velocity = 4 + (x - mean) * (later - earlier) / 2e-4 / (2 * variance)
     score = -(x - mean) / variance
 
-    close = dict(atol=0.02, rtol=0)
+    close = {"atol": 0.02, "rtol": 0}
     torch.testing.assert_close(
         solution.log_density(t, x), normal_log_density(x, mean, variance), **close
     )
@@ -55,7 +55,7 @@ class Homesick(Interaction):
         return 3 * (x - population.particles.mean(0)).square().sum(-1)
 
 
-# Each case pulls on the mean m and the deviation s: m'' = pull(m, m'), s'' = force(s) - 1 / (4 s^3).
+# The mean m and the deviation s obey m'' = pull(m, m'), s'' = force(s) - 1 / (4 s^3).
 CASES = {
     "quadratic": (
         StateCost(lambda t, x: 2 * x.square().sum(-1)),

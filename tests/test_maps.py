@@ -89,8 +89,8 @@ def test_a_movingai_map_counts_rows_as_y(tmp_path):
 
 def ros_map(folder, pixels, **changes):
     Image.fromarray(pixels).save(folder / "map.png")
-    header = dict(image="map.png", resolution="5e-1", origin=[0, 0, 0], negate=0)
-    header |= dict(occupied_thresh=0.65, free_thresh=0.196) | changes
+    header = {"image": "map.png", "resolution": "5e-1", "origin": [0, 0, 0], "negate": 0}
+    header |= {"occupied_thresh": 0.65, "free_thresh": 0.196} | changes
     (folder / "map.yaml").write_text("".join(f"{k}: {v}\n" for k, v in header.items()))
     return folder / "map.yaml"
 

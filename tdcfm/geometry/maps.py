@@ -100,7 +100,7 @@ class OccupancyMap(Map):
         place = (points - points.new_tensor(self.origin)) @ self._axes.T / self.resolution**2
         i, j = (
             (along.nan_to_num(-1.0) + 1).clamp(0, size - 1).long()
-            for along, size in zip(place.unbind(-1), self._rimmed.shape)
+            for along, size in zip(place.unbind(-1), self._rimmed.shape, strict=True)
         )
         return self._rimmed[i, j]
 

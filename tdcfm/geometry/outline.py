@@ -51,7 +51,8 @@ class EdgeIndex:
         begins = count.cumsum() - count
         skip = (first[cell] - begins).repeat(count)
         edge = listed[skip + np.arange(len(skip))]
-        x, y = offsets(*points.T.repeat(count, 1), self.edges.take(edge, 0))
+        x, y = points.T.repeat(count, 1)
+        x, y = offsets(x, y, self.edges.take(edge, 0))
         return edge[_least_of_each(x * x + y * y, np.arange(len(cell)).repeat(count), len(cell))]
 
     @cached_property

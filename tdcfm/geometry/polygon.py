@@ -55,10 +55,10 @@ class Outlined(Shape):
         if x.shape[-1:] != (2,):
             raise ValueError(f"a planar shape takes points of shape (..., 2), not {tuple(x.shape)}")
         # Maps may lie far from their origin, where float32 would lose the offsets.
-        points = x.to("cpu", torch.float64).reshape(-1, 2)
-        rows, inside = self._locate(points.detach())
+        shaped = x.to("cpu", torch.float64)
+        rows, inside = self._locate(shaped.detach().reshape(-1, 2))
         edge = self.edges.index_select(0, rows).reshape(*x.shape[:-1], 4)
-        across, up = offsets(*points.reshape(x.shape).unbind(-1), edge)
+        across, up = offsets(shaped[..., 0], shaped[..., 1], edge)
         return across, up, 1 - 2 * inside.reshape(x.shape[:-1]).double(), edge
 
     def _locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -127,7 +127,7 @@ class Polygon(Outlined):
             square = across * across + up * up
             rows, least = torch.where(square < least, row, rows), torch.minimum(square, least)
         for ring in (self.vertices, *self.holes):
-            for (x0, y0), (x1, y1) in zip(ring, ring.roll(-1, 0)):
+            for (x0, y0), (x1, y1) in zip(ring, ring.roll(-1, 0), strict=True):
                 leftward = ((x - x0) * (y1 - y0) - (y - y0) * (x1 - x0)) * (y1 - y0) < 0
                 inside = inside ^ (((y0 > y) != (y1 > y)) & leftward)
         return rows, inside

@@ -1,6 +1,7 @@
 """Brownian motion on a mesh, weighted by exp(-cost): the chain that the bridge reweights."""
 
 import copy
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -171,7 +172,7 @@ class Chain:
         """
         if field is None or field.shape[1] == 1:
             return [()] * self.mesh.dim
-        width, tilts = self.widths[k], []
+        width, tilts = self.widths[k], list[tuple[Array, ...]]()
         moves = field[k, 1:].reshape(-1, *self.mesh.shape) * np.float64(width)
         for axis, move in enumerate(moves):
             # The tilt acts where a step lands, and the drift is meant for where it starts.
@@ -198,7 +199,7 @@ class Chain:
     @cached_property
     def _open_at_steps(self) -> list[Array]:
         times = self.layout.times
-        return [self.terrain.open_during(*pair) for pair in zip(times, times[1:], strict=False)]
+        return [self.terrain.open_during(*pair) for pair in itertools.pairwise(times)]
 
 
 def _carried(

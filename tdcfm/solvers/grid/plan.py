@@ -65,13 +65,19 @@ class GridPlan(Plan):
         return Reader(Bridge(bridge.chain.wary(self.steps), self.wary_start, bridge.field, True))
 
     def drift(self, t: float, x: Tensor, backward: bool) -> Tensor:
-        guard, heat = self._backward_guard if backward else self._guard, self.layout.heat
+        guard, sign = (self._backward_guard, -1) if backward else (self._guard, 1)
         now = guard.clock.horizon - t if backward else t
         variance = guard.clock.variance[guard.clock.step_at(now)]
-        # With more noise on the mesh than in the problem, this keeps the mesh's densities.
-        weights = ((1 + heat) / 2, (1 - heat) / 2)[:: -1 if backward else 1]
-        slope = self.wary.slope(self._factors(t, *weights), _array(x))
-        drift = _like(variance / guard.clock.dt * slope, x) + self._base(t, x) * (1 - 2 * backward)
+        if self.layout.heat > 1:
+            # The flow plus half the score keeps the mesh's densities under any noise.
+            half = sign * guard.clock.dt / 2
+            middle = min(max(t + half, 0.0), guard.clock.horizon)
+            base = self.velocity(middle, x + half * self.velocity(middle, x))
+            factors = self._factors(t, 0.5, 0.5)
+        else:
+            base, factors = self._base(t, x), self._factors(t, not backward, backward)
+        slope = self.wary.slope(factors, _array(x))
+        drift = _like(variance / guard.clock.dt * slope, x) + sign * base
         reach = (KEEP_OUT_MARGIN + 2) * math.sqrt(variance)
         return self._guarded(partial(guard.drift, now), x, drift, reach)
 

@@ -1,4 +1,4 @@
-"""What one bridge tells of the next: a start, the nodes worth computing, a box that is too small."""
+"""What one bridge tells of the next: a start, the nodes worth computing, a larger box."""
 
 import itertools
 import math

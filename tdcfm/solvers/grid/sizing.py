@@ -1,6 +1,7 @@
 """The choice of a clock and a mesh."""
 
 import math
+import warnings
 
 import numpy as np
 
@@ -17,6 +18,7 @@ _CHEAP, _DEAR = 2e6, 2.5e7  # nodes times instants: refine up to the first, coar
 _FEWEST_STEPS = 24
 _STIFFEST = 300.0  # the ends' variance over the noise's; past it the densities no longer change
 _NODES_OF_ROOM, _NOISES_OF_ROOM = 3.2, 7.0  # between the middle of a passage and its walls
+_CORNERING = 3.0  # step noises a step
 _LONGEST = 3.0  # nodes: the noise and the move of a step that joins others to save work
 
 
@@ -34,6 +36,11 @@ def default_spacing(problem: Problem, survey: Survey) -> float:
     joined = (volume * total / LEAST_WIDTH**2 / _DEAR) ** (1 / (problem.dim + 2))
     if costing(1.6 * _DEAR, steps) > noise:
         spacing = min(costing(_DEAR, steps), max(joined, costing(_DEAR, _FEWEST_STEPS)))
+    if _is_cornering(problem):
+        exact = _CORNERING * survey.variance / (LEAST_WIDTH * survey.length + 1e-300)
+        instants_by_spacing = survey.length / (_CORNERING * LEAST_WIDTH)
+        afforded = (2 * volume * instants_by_spacing / _DEAR) ** (1 / (problem.dim + 1))
+        spacing = max(min(spacing, exact), afforded)
     for end, spread in zip((problem.source, problem.target), survey.spreads, strict=True):
         if not isinstance(end, Samples):
             spacing = min(spacing, max(spread, costing(_DEAR, steps)))
@@ -52,6 +59,12 @@ def clock_steps(problem: Problem, survey: Survey, spacing: float) -> int:
 def default_margin(problem: Problem, survey: Survey, spacing: float, steps: int) -> float:
     """The distance at which steps are held off a wall, as far as passages leave room for it."""
     wanted = KEEP_OUT_MARGIN * math.sqrt(survey.variance / steps)
+    if _keeps_out(problem) and wanted > 1.2 * survey.room:
+        warnings.warn(
+            f"with {steps} steps, one step's noise is too large for the narrowest passage, so "
+            "noisy agents may stall before it; leave the problem's steps out, or raise them",
+            stacklevel=2,
+        )
     return max(min(wanted, survey.room - 1.2 * spacing), 0.0) * _keeps_out(problem)
 
 
@@ -64,7 +77,7 @@ def finest_layout(
     # More noise keeps the steps many and short where the mesh is too coarse for the real noise.
     total = max(
         _least_variance(survey, steps),
-        survey.length / FASTEST * math.sqrt(least),
+        survey.length / (_CORNERING if _is_cornering(problem) else FASTEST) * math.sqrt(least),
         min(steps, _FEWEST_STEPS) * least,
     )
     heat, longest = total / survey.variance, _LONGEST * spacing
@@ -100,6 +113,11 @@ def _least_variance(survey: Survey, steps: int) -> float:
     """The problem's own noise, or the least that floats and the iteration can cope with."""
     stiffest = math.prod(survey.spreads) / _STIFFEST
     return max(survey.variance, (survey.length / FASTEST) ** 2 / steps, stiffest)
+
+
+def _is_cornering(problem: Problem) -> bool:
+    """Whether to take steps so short that agents on a finer clock can follow them round walls."""
+    return problem.steps is None and _keeps_out(problem)
 
 
 def _keeps_out(problem: Problem) -> bool:

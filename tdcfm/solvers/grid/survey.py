@@ -135,7 +135,7 @@ def _connect(
                 break
             located = (terrain.around(end) for end in ends)
             masses = [np.bincount(n.ravel(), w.ravel(), terrain.mesh.size) for n, w in located]
-            shared = np.intersect1d(*(terrain.parts[mass > 0] for mass in masses))
+            shared = np.intersect1d(terrain.parts[masses[0] > 0], terrain.parts[masses[1] > 0])
             stranded, allowed = _stranded(terrain.parts, masses), MOST_STRANDED
             allowed += luck * (len(shared) > 1)
             if stranded <= allowed:
@@ -151,7 +151,7 @@ def _connect(
         if nodes * 4 > _MOST_NODES:
             raise Unreachable(
                 f"the target cannot be reached: walls cut {stranded:.0%} of the crowd off from it. "
-                "Move an end, open a way between them, or lower the obstacle's clearance"
+                "Keep both ends out of closed rooms, open a way, or lower the obstacle's clearance"
             )
         nodes *= 4
 

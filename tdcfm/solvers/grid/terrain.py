@@ -78,7 +78,7 @@ class Terrain:
     def around(self, x: Array) -> tuple[Array, Array]:
         """Like `Mesh.corners`, with weight only on open nodes on the points' own side of a wall."""
         nodes, weights = self.mesh.corners(x)
-        (doubtful,) = (~self.open[nodes].all(0)).nonzero()
+        (doubtful,) = np.nonzero(~self.open[nodes].all(0))
         if not len(doubtful):
             return nodes, weights
         moved = x[doubtful]
