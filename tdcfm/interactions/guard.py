@@ -46,9 +46,10 @@ class Guard:
             if rows is None:
                 continue
             start, safe = x[rows], move[rows]
-            if wall.weight is None:
-                safe = _short_of(wall, t, dt, start, safe, least=room / 2, share=1.0)
-            for _ in range(2 if wall.weight is None else 1):  # a corner has a second face
+            # First of all, the step must not land beyond a thin wall.
+            least = room / 2 if wall.weight is None else 0.0
+            safe = _short_of(wall, t, dt, start, safe, least, share=1.0)
+            for _ in range(3 if wall.weight is None else 1):  # a corner has a second face
                 safe = safe + _push(wall, t + dt, start + safe, room, noise)
             move[rows] = safe
         return move / dt

@@ -19,7 +19,7 @@ from tdcfm.population import Population
 from tdcfm.tune import P
 
 SMOOTH_INSTANTS = 18
-FORBIDDEN = 1e5  # nats for one step inside a shape that must be kept out of
+FORBIDDEN = 1e5  # nats for a step that touches a shape that must be kept out of
 
 
 class Action:
@@ -107,16 +107,28 @@ class Action:
         """The price of the time that straight steps spend inside, however thin the obstacle."""
         span = length((b - a).mT)
         # Only where the free balls round a step's ends do not overlap can it meet the surface.
+        if obstacle.weight is None:
+            return self._trespass(obstacle, a, b, room_a.relu() + room_b.relu() <= span)
         k, i = (room_a.abs() + room_b.abs() < span).nonzero().unbind(1)
         inside = (room_a < 0).to(a)
         if len(k):
-            start = obstacle.local(self.times[:-1], a.mT)[k, i]
-            end = obstacle.local(self.times[1:], b.mT)[k, i]
-            finest = float(self.step_noise.min()) / 2
-            inside[k, i] = _share_inside(obstacle, start, end, room_a[k, i], room_b[k, i], finest)
-        if obstacle.weight is None:
-            return inside * FORBIDDEN
+            finest, rooms = float(self.step_noise.min()) / 2, (room_a[k, i], room_b[k, i])
+            inside[k, i] = _share_inside(obstacle, *self._seen(obstacle, a, b, k, i), *rooms, finest)
         return inside * (obstacle.weight * self.dt)
+
+    def _trespass(self, wall: Obstacle, a: Tensor, b: Tensor, doubtful: Tensor) -> Tensor:
+        """Touching the shape itself is dearer still than touching its clearance."""
+        price, (k, i) = torch.zeros_like(a[:, 0]), doubtful.nonzero().unbind(1)
+        if len(k):
+            ends = self._seen(wall, a, b, k, i)
+            price[k, i] = FORBIDDEN * wall.shape.touches(*ends).to(a)
+            if wall.clearance:
+                price[k, i] += FORBIDDEN / 100 * wall.shape.touches(*ends, wall.clearance)
+        return price
+
+    def _seen(self, obstacle: Obstacle, a: Tensor, b: Tensor, k: Tensor, i: Tensor) -> list[Tensor]:
+        """The two ends of step k of path i, as the obstacle at rest sees them."""
+        return [obstacle.local(t, x.mT)[k, i] for t, x in ((self.times[:-1], a), (self.times[1:], b))]
 
 
 def _share_inside(

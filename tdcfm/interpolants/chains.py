@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from tdcfm.interpolants.action import Action
+from tdcfm.interpolants.action import FORBIDDEN, Action
 
 ACCEPTANCE = 0.5  # that the size of moves adapts to
 ROUTES = 8
@@ -124,6 +124,14 @@ class Chains:
         accepted = _accept(extra.sum(0)) & (_nearest(bends + shift, routes) == wanted)
         self.x = torch.where(accepted, proposal, x)
         self.forget()
+
+    def drop_trespassers(self) -> None:
+        """Replace the few paths that are stuck through a wall by copies of others."""
+        stuck = (self._costs()[0] >= FORBIDDEN).any(0)
+        if stuck.any() and not stuck.all():
+            others = torch.multinomial((~stuck).to(self.x), int(stuck.sum()), replacement=True)
+            self.x[..., stuck] = self.x[..., others]
+            self.forget()
 
     def slope(self) -> Tensor | None:
         """The gradient of the action's smooth part, if it has one."""

@@ -114,6 +114,7 @@ class _Sampler:
         first, start = self.parts[0].x, 0
         whole = first.new_empty(3, *first.shape[:2], sum(c.x.shape[2] for c in self.parts))
         for chains in self.parts:
+            chains.drop_trespassers()
             piece = (chains.x, *drift_targets(self.action, chains.x, chains.slope()))
             torch.stack(piece, out=whole[..., start : start + chains.x.shape[2]])
             start += chains.x.shape[2]

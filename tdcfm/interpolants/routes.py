@@ -45,7 +45,7 @@ class Terrain:
         """Infinite through a wall. Elsewhere agents hurry where F is high (Maupertuis)."""
         cost = length(b - a)
         if self.tolls:
-            shares = torch.linspace(0.03, 0.97, 16).to(a)[:, None, None]
+            shares = torch.linspace(0.03, 0.97, 16, dtype=a.dtype, device=a.device)[:, None, None]
             points = a.lerp(b, shares).flatten(0, 1)
             # Only what is dear at all times can be planned round without a clock.
             toll = torch.stack([self._toll(s * self.horizon, points) for s in (0.25, 0.5, 0.75)])
@@ -193,7 +193,7 @@ def _relax(terrain: Terrain, corners: Tensor) -> Tensor:
     for turn in range(2 * NUDGES if len(corners) > 2 else 0):
         inner = torch.arange(1 + turn % min(2, len(corners) - 2), len(corners) - 1, 2)
         before, here, after = (corners[inner + i].flatten(0, 1) for i in (-1, 0, 1))
-        pulls = torch.rand(2, TRIES, len(here), 1).to(here) * 0.8 ** (turn // 2) / 2
+        pulls = here.new_empty(2, TRIES, len(here), 1).uniform_() * 0.8 ** (turn // 2) / 2
         tries = here + pulls[0] * (before - here) + pulls[1] * (after - here)
         tries[0] = here
         starts = torch.cat([before.expand_as(tries), tries]).flatten(0, 1)
@@ -212,7 +212,7 @@ def _adopt(terrain: Terrain, routes: Tensor, a: Tensor, b: Tensor) -> tuple[Tens
     inner = routes[rows, torch.arange(routes.shape[1], device=a.device)]
     total = _gaps(a, inner[0]) + length(inner.diff(dim=0)).sum(0) + _gaps(b, inner[-1])
     # A route that was found many times must not be chosen more often for that.
-    middles = on_clock(routes, torch.linspace(0, 1, 8 * len(routes)).to(a)).mean(0)
+    middles = on_clock(routes, torch.arange(8 * len(routes)).to(a)).mean(0)
     copies = (-2 * _gaps(middles, middles).square() / terrain.noise).exp().sum(1)
     luck = (torch.empty_like(total).exponential_() * copies).log()
     ranked = (total.square() / (2 * terrain.noise * WORTH_TRYING) + luck).argsort(1)

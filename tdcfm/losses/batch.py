@@ -4,7 +4,9 @@ Everything is told from the side of the policy that ran: column 0 of a value or 
 own, and column 1 belongs to the opposite direction, which is learning. So a loss is written once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from torch import Tensor
@@ -20,7 +22,8 @@ class Matches(NamedTuple):
     weight: Tensor  # (n, 2) or (n, 1); zero where a target must not be used
 
 
-class Transitions(NamedTuple):
+@dataclass(frozen=True)
+class Transitions:
     """Single steps of the policy's paths."""
 
     before: Fields
@@ -28,11 +31,16 @@ class Transitions(NamedTuple):
     move: Tensor  # (n, d): (dX - f dt) / sigma
     control: Tensor  # (n, d): Z when the step was taken
     bend: Tensor  # (n, d): how much f changed over the step, over sigma
-    cost: Tensor  # (n,): F
+    cost: Tensor  # (n,): F; on backward paths, F + div f
     weight: Tensor  # (n,): zero once a path has touched a wall
     target: Tensor  # (n, 2): the multi-step TD targets after the step, for Y-hat and Y + Y-hat
     dt: float
-    divergence: Tensor | None = None  # (n,): div(sigma Z-hat - f); None to do without
+    estimator: Callable[["Transitions"], Tensor] | None = None
+
+    @cached_property
+    def divergence(self) -> Tensor | None:
+        """div(sigma Z-hat - f), (n,), or None if the solver does without."""
+        return None if self.estimator is None else self.estimator(self)
 
     @property
     def noise(self) -> Tensor:

@@ -6,9 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+from tdcfm.checks import as_positive
 from tdcfm.losses.base import Loss
 from tdcfm.losses.batch import Batch
 from tdcfm.losses.increments import net_increments
+
+OUTLIER = 3.0  # nats; a larger error, as a wall makes, counts only by its size
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +33,25 @@ class TD(Loss):
     absolute: bool = False
     uses = ("replay",)
 
+    def __post_init__(self) -> None:
+        for name in ("multi_step", "single_step", "value", "density"):
+            as_positive(getattr(self, name), f"TD's {name}", or_zero=True)
+        as_positive(self.multi_step + self.single_step, "TD's multi_step or single_step")
+
     def __call__(self, batch: Batch) -> Tensor:
-        steps = batch.replay
-        own, other = net_increments(steps)
-        change = steps.after.value - steps.before.value
-        single = change[:, 1] - other
-        multi = steps.after.value[:, 1] - steps.target[:, 0]
-        whole = steps.after.value.sum(1) - steps.target[:, 1]
-        # One step's error is of order sqrt(dt), so it is scaled to count as a whole path's does.
-        per_path = (batch.horizon / steps.dt) ** 0.5
-        errors = torch.stack([multi, whole, per_path * single, per_path * (single + change[:, 0] - own)])
-        # Past a few nats an error is an outlier from a wall, and counts only by its size.
-        sizes = errors.abs() if self.absolute else huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=3.0)
-        weights = [a * b for a in (self.multi_step, self.single_step) for b in (self.value, self.density)]
-        return sizes.new_tensor(weights) @ sizes.mean(1)
+        steps, errors, weights = batch.replay, [], []
+        value = steps.after.value
+        if self.multi_step:
+            errors += [value[:, 1] - steps.target[:, 0], value.sum(1) - steps.target[:, 1]]
+            weights += [self.multi_step * self.value, self.multi_step * self.density]
+        if self.single_step:
+            # One step's error is of order sqrt(dt), so it is scaled to count as a path's does.
+            error = value - steps.before.value - torch.stack(net_increments(steps), 1)
+            error = error * (batch.horizon / steps.dt) ** 0.5
+            errors += [error[:, 1], error.sum(1)]
+            weights += [self.single_step * self.value, self.single_step * self.density]
+        each = torch.stack(errors)
+        if self.absolute:
+            return each.new_tensor(weights) @ each.abs().mean(1)
+        squares = huber_loss(each, torch.zeros_like(each), reduction="none", delta=OUTLIER)
+        return each.new_tensor(weights) @ squares.mean(1)

@@ -1,5 +1,7 @@
 """The paper's nets: plain perceptrons on (t, x), one for each job."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -32,10 +34,28 @@ class PlainNet(ValueNet):
         inputs = self._scaled(t, x)
         flow = self.control_unit * self.flow(inputs) if self.flow else None
         if not self.actors:
-            return super().fields(encoded)._replace(flow=flow)
+            values, slopes = zip(*(_with_slope(net, inputs) for net in self.critics), strict=True)
+            scale = self.frame.at(self.frame.sigma, t) * (self.value_unit / self.frame.extent)
+            control = scale[:, None, None] * torch.stack(slopes, 1)[..., 1:]
+            return Fields(self.value_unit * torch.cat(values, 1), control, flow)
         control = torch.stack([actor(inputs) for actor in self.actors], 1)
         return Fields(self(t, x), self.control_unit * control, flow)
 
     def _scaled(self, t: Tensor, x: Tensor) -> Tensor:
         clock = 3 * (t[:, None] / self.frame.horizon - 0.5)
         return torch.cat([clock, (x - self.frame.center) / self.frame.extent], 1)
+
+
+def _with_slope(critic: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    """A perceptron's output and its gradient in x, which nested autograd gives more slowly."""
+    *hidden, last = list(critic)[::2]
+    gains = []
+    for layer in hidden:
+        z = layer(x)
+        gate = z.sigmoid()
+        x = z * gate
+        gains.append(torch.addcmul(gate, x, 1 - gate))
+    slope = last.weight
+    for layer, gain in zip(hidden[::-1], gains[::-1], strict=True):
+        slope = (slope * gain) @ layer.weight
+    return last(x), slope

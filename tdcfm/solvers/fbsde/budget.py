@@ -78,7 +78,7 @@ def _steps(problem: Problem, ends: list[torch.Tensor], blobs: list[Blobs]) -> in
     if problem.walls:
         scene, (x0, x1) = Scene(problem, clock, clock.steps), (points[:64] for points in ends)
         corners, terrain = find_routes(scene, x0, x1), Terrain(scene, x0, x1)
-        x = on_clock(corners, torch.linspace(0, 1, 4 * FEWEST_STEPS).to(x0))
+        x = on_clock(corners, torch.arange(4 * FEWEST_STEPS).to(x0))
         points, stride = x.flatten(0, 1), math.sqrt(noise / FEWEST_STEPS)
         room = terrain.room(points)[0]
         for _ in range(8):  # climb towards the middle of the passage

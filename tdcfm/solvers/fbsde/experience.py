@@ -82,9 +82,13 @@ class Side:
         base, sigma = (-base if self.backward else base).expand_as(x), sigma[:-1]
         cost, touched = self._costs(t.tolist(), x)
         weight = (touched.cumsum(0)[1:] == 0).to(x)
-        parts = [x.diff(dim=0) - base[:-1] * dt, drifts - base[:-1], base.diff(dim=0)]
+        move, control = (x.diff(dim=0) - base[:-1] * dt) / sigma, (drifts - base[:-1]) / sigma
+        bend, cost = base.diff(dim=0) / sigma, cost[:-1]
+        if self.backward:
+            # Psi-hat is carried like a density, so running it backwards adds div f to the cost.
+            cost = cost - dot(bend, move / dt - control)
         columns = x.new_zeros(*x.shape[:2], 3 * x.shape[2] + 4)
-        columns[:-1, :, :-2] = torch.cat([*(p / sigma for p in parts), cost[:-1, :, None], weight[..., None]], -1)
+        columns[:-1, :, :-2] = torch.cat([move, control, bend, cost[..., None], weight[..., None]], -1)
         record = Record(self.net, t, x, around, columns)
         record.table[:-1, :, -2:] = self._td_targets(record, x[0])
         return record
@@ -111,8 +115,9 @@ class Side:
 
     def _steps(self, before: Fields, after: Fields, draw: Draw) -> Transitions:
         move, control, bend, cost, weight, target = draw.columns.split([self.net.frame.dim] * 3 + [1, 1, 2], 1)
-        steps = Transitions(before, after, move, control, bend, cost[:, 0], weight[:, 0], target, self.clock.dt)
-        return steps._replace(divergence=self._divergence(steps, *draw.raw)) if draw.raw else steps
+        estimator = (lambda steps: self._divergence(steps, *draw.raw)) if draw.raw else None
+        known = (move, control, bend, cost[:, 0], weight[:, 0], target)
+        return Transitions(before, after, *known, self.clock.dt, estimator)
 
     def _divergence(self, steps: Transitions, t: Tensor, x: Tensor, around: Tensor, later: Tensor) -> Tensor:
         """div(sigma Z-hat - f). What comes through the surroundings may jump, so it is differenced."""

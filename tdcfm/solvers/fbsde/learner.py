@@ -9,13 +9,13 @@ from torch import Tensor
 
 from tdcfm.interpolants import Bridges, Scene
 from tdcfm.nets import Frame, ValueNet
-from tdcfm.solvers.fbsde import stragglers
 from tdcfm.solvers.fbsde.budget import Budget
 from tdcfm.solvers.fbsde.ends import draw_evenly
 from tdcfm.solvers.fbsde.experience import Side
 from tdcfm.solvers.fbsde.optimiser import Soap
 from tdcfm.solvers.fbsde.plan import NeuralPlan
 from tdcfm.solvers.fbsde.replay import Draw, Record, draws
+from tdcfm.solvers.fbsde.stragglers import LESSON_WEIGHT, off_schedule
 from tdcfm.tune import P
 
 if TYPE_CHECKING:
@@ -61,8 +61,8 @@ class Learner:
         if "bridges" not in self.uses:
             return {}
         self.bridges.append(self.side(False).matches(bridges, teach_both=True))
-        if self.scene.problem.walls and (late := stragglers.off_schedule(bridges)):
-            self.bridges.append(self.side(False).matches(late, True, stragglers.WEIGHT))
+        if self.scene.problem.walls and (lesson := off_schedule(bridges)):
+            self.bridges.append(self.side(False).matches(lesson, True, LESSON_WEIGHT))
         return self._learn(self.side(False), self.budget.warm_up, bridges=self._matches())
 
     def half_stage(self, backward: bool) -> dict[str, float]:
@@ -76,7 +76,9 @@ class Learner:
         if "bridges" in self.uses:
             scene = replace(self.scene, crowds=self.plan.crowds)
             bridges = solver.interpolant.reconnect(scene, side.ordered(paths))
-            self.bridges = [*self.bridges[-2 * solver.memory - 1 :], side.matches(bridges, teach_both=False)]
+            self.bridges.append(side.matches(bridges, teach_both=False))
+            if self.optimiser.count >= self.budget.warm_up + 2 * solver.memory * self.budget.updates:
+                del self.bridges[: -2 * solver.memory]
             sources["bridges"] = self._matches()
         replay = self.replay[backward]
         replay[:] = [*replay, side.transitions(paths, drifts)][-solver.memory :]

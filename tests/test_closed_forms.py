@@ -1,0 +1,118 @@
+"""The neural solver against answers that are known by another route."""
+
+import math
+from functools import partial
+
+import pytest
+import torch
+from linear_quadratic import moments
+
+import tdcfm
+from tdcfm.couplings import Entropic, Independent
+from tdcfm.interactions import Entropy, Pairwise, StateCost
+from tdcfm.interpolants import BrownianBridge, Linear
+from tdcfm.losses import IPF, TD
+from tdcfm.nets import PlainNet
+from tdcfm.sde import Brownian, CosineSchedule, LinearDrift, MeanField
+
+START, END, TIMES = (-2.0, 0.25), (3.0, 1.0), [0.0, 0.25, 0.5, 0.75, 1.0]
+SMALL = {"pairs": 4096, "warm_up": 100, "updates": 40, "stages": 1, "batch": 512}
+
+
+def on_a_line(interaction=None, dynamics=None, steps=50):
+    ends = (tdcfm.gaussian([mean], std=variance**0.5) for mean, variance in (START, END))
+    return tdcfm.Problem(*ends, interaction, dynamics or Brownian(), steps=steps)
+
+
+def assert_matches(solution, tolerance=0.08, **terms):
+    mean, variance, covariance = moments(START, END, TIMES, **terms)
+    x = solution.sample(20_000, seed=0, times=TIMES).x[..., 0]
+    assert x.mean(1).tolist() == pytest.approx(mean, abs=tolerance)
+    assert x.var(1).tolist() == pytest.approx(variance, rel=1.5 * tolerance)
+    assert float(x[[0, -1]].cov()[0, 1]) == pytest.approx(covariance, abs=tolerance / 2)
+    return mean, variance
+
+
+def test_the_reference_agrees_with_the_formula_for_brownian_motion():
+    assert moments(START, END, TIMES)[2] == pytest.approx((math.sqrt(1 + 4 * 0.25) - 1) / 2, 1e-4)
+
+
+CASES = {
+    "free": (None, None, {}),
+    "linear drift": (None, Brownian(1.0, LinearDrift(-2.0)), {"pull": 2.0}),
+    "schedule": (None, Brownian(CosineSchedule(0.4, 2.0)), {"sigma": CosineSchedule(0.4, 2.0)}),
+    "quadratic cost": (StateCost(lambda t, x: 4 * x[:, 0] ** 2), None, {"spring": 8.0}),
+    "entropy": (4 * Entropy(), None, {"entropy": 4.0}),
+    "strong entropy": (30 * Entropy(), None, {"entropy": 30.0}),
+    "all at once": (
+        2 * Entropy() + StateCost(lambda t, x: x[:, 0] ** 2),
+        Brownian(lambda t: 1.5 - t, lambda t, x: -x),
+        {"entropy": 2.0, "spring": 2.0, "pull": 1.0, "sigma": lambda t: 1.5 - t},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_gaussian_bridges(case):
+    interaction, dynamics, terms = CASES[case]
+    solution = tdcfm.solve(on_a_line(interaction, dynamics), tdcfm.FBSDESolver(**SMALL))
+    mean, variance = assert_matches(solution, 0.12 if "strong" in case else 0.08, **terms)
+    for other, row in ((solution.reversed().sample(8000, seed=0), 25), (solution.sample(8000, noise=False, seed=0), 25)):
+        assert float(other.x[row].mean()) == pytest.approx(mean[2], abs=0.12)
+        assert float(other.x[row].var()) == pytest.approx(variance[2], rel=0.18)
+    exact = torch.distributions.Normal(mean[2], variance[2] ** 0.5)
+    x = exact.sample((500, 1))
+    assert (solution.log_density(0.5, x) - exact.log_prob(x[:, 0])).abs().mean() < 0.15
+    assert solution.report().converged
+
+
+@pytest.mark.parametrize(
+    ("interaction", "dynamics", "terms", "middle"),
+    [
+        (4 * Pairwise(lambda gap: gap[:, 0] ** 2), None, {"spring": 8.0}, 0.5),
+        # Each agent takes the crowd's mean as given, so all put off their effort: m' ~ exp(2 t).
+        (None, MeanField(drift=lambda t, x, crowd: 2 * (crowd.particles.mean(0) - x)), {"pull": 2.0}, 5 / (math.e + 1) - 2),
+    ],
+)
+def test_a_pull_towards_the_crowd(interaction, dynamics, terms, middle):
+    solution = tdcfm.solve(on_a_line(interaction, dynamics), tdcfm.FBSDESolver(**SMALL))
+    x = solution.sample(20_000, seed=0, times=TIMES).x[..., 0]
+    assert x.var(1).tolist() == pytest.approx(moments(START, END, TIMES, **terms)[1], rel=0.12)
+    assert float(x[2].mean()) == pytest.approx(middle, abs=0.1)
+
+
+@pytest.mark.parametrize("coupling", [Independent(), Entropic()])
+def test_other_couplings_and_the_brownian_bridge(coupling):
+    solver = tdcfm.FBSDESolver(interpolant=BrownianBridge(), coupling=coupling, rounds=2, **SMALL)
+    assert_matches(tdcfm.solve(on_a_line(), solver))
+
+
+def test_many_dimensions():
+    problem = tdcfm.Problem(tdcfm.gaussian([-0.1] * 8), tdcfm.gaussian([0.1] * 8))
+    x = tdcfm.solve(problem, tdcfm.FBSDESolver(**SMALL)).sample(10_000, seed=0, times=[0, 1]).x
+    x = x - x.mean(1, keepdim=True)
+    assert float(x[1].square().mean()) == pytest.approx(1, rel=0.025)
+    assert float((x[0] * x[1]).mean()) == pytest.approx((5**0.5 - 1) / 2, rel=0.025)
+
+
+@pytest.mark.parametrize("actor", [False, True])
+def test_ipf_and_td_alone(actor):
+    solver = tdcfm.FBSDESolver(IPF() + TD(), net=partial(PlainNet, actor=actor), interpolant=BrownianBridge(), stages=10 if actor else 5, updates=60, batch=256)
+    assert_matches(tdcfm.solve(on_a_line(), solver), tolerance=0.15)
+
+
+def test_the_papers_settings():
+    problem = tdcfm.Problem(tdcfm.gaussian([-1.0]), tdcfm.gaussian([1.0]), steps=50)
+    solution = tdcfm.solve(problem, tdcfm.FBSDESolver.paper(stages=4, updates=150))
+    x = solution.sample(10_000, seed=0, times=[0.5, 1]).x[..., 0]
+    assert x.mean(1).tolist() == pytest.approx([0, 1], abs=0.15)
+    assert float(x[1].std()) == pytest.approx(1, abs=0.12)
+
+
+@pytest.mark.parametrize(
+    ("interpolant", "dynamics"),
+    [(Linear(), Brownian(lambda t: 1 + t)), (BrownianBridge(), Brownian(1.0, lambda t, x: -x))],
+)
+def test_a_closed_form_interpolant_says_when_it_cannot_be_right(interpolant, dynamics):
+    with pytest.raises(ValueError, match="TrajectoryOptimised"):
+        tdcfm.solve(on_a_line(None, dynamics), tdcfm.FBSDESolver(interpolant=interpolant))
