@@ -1,3 +1,5 @@
 import os
+
+
 def P(name, default):
     return type(default)(os.environ.get("T_" + name, default))

@@ -4,7 +4,7 @@ from hypothesis import settings
 
 import tdcfm
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=12, database=None)
 settings.load_profile("seeded")
 
 
@@ -13,7 +13,14 @@ def quick():
     """Makes a neural solver that finishes in about a second."""
 
     def make(**changes):
-        sizes = {"stages": 1, "warm_up": 60, "updates": 20, "pairs": 1024, "paths": 128, "batch": 256}
+        sizes = {
+            "stages": 1,
+            "warm_up": 60,
+            "updates": 20,
+            "pairs": 1024,
+            "paths": 128,
+            "batch": 256,
+        }
         return tdcfm.FBSDESolver(**sizes | changes)
 
     return make

@@ -57,7 +57,10 @@ def test_gaussian_bridges(case):
     interaction, dynamics, terms = CASES[case]
     solution = tdcfm.solve(on_a_line(interaction, dynamics), tdcfm.FBSDESolver(**SMALL))
     mean, variance = assert_matches(solution, 0.12 if "strong" in case else 0.08, **terms)
-    for other, row in ((solution.reversed().sample(8000, seed=0), 25), (solution.sample(8000, noise=False, seed=0), 25)):
+    for other, row in (
+        (solution.reversed().sample(8000, seed=0), 25),
+        (solution.sample(8000, noise=False, seed=0), 25),
+    ):
         assert float(other.x[row].mean()) == pytest.approx(mean[2], abs=0.12)
         assert float(other.x[row].var()) == pytest.approx(variance[2], rel=0.18)
     exact = torch.distributions.Normal(mean[2], variance[2] ** 0.5)
@@ -71,7 +74,12 @@ def test_gaussian_bridges(case):
     [
         (4 * Pairwise(lambda gap: gap[:, 0] ** 2), None, {"spring": 8.0}, 0.5),
         # Each agent takes the crowd's mean as given, so all put off their effort: m' ~ exp(2 t).
-        (None, MeanField(drift=lambda t, x, crowd: 2 * (crowd.particles.mean(0) - x)), {"pull": 2.0}, 5 / (math.e + 1) - 2),
+        (
+            None,
+            MeanField(drift=lambda t, x, crowd: 2 * (crowd.particles.mean(0) - x)),
+            {"pull": 2.0},
+            5 / (math.e + 1) - 2,
+        ),
     ],
 )
 def test_a_pull_towards_the_crowd(interaction, dynamics, terms, middle):
@@ -97,7 +105,14 @@ def test_many_dimensions():
 
 @pytest.mark.parametrize("actor", [False, True])
 def test_ipf_and_td_alone(actor):
-    solver = tdcfm.FBSDESolver(IPF() + TD(), net=partial(PlainNet, actor=actor), interpolant=BrownianBridge(), stages=10 if actor else 5, updates=60, batch=256)
+    solver = tdcfm.FBSDESolver(
+        IPF() + TD(),
+        net=partial(PlainNet, actor=actor),
+        interpolant=BrownianBridge(),
+        stages=10 if actor else 5,
+        updates=60,
+        batch=256,
+    )
     assert_matches(tdcfm.solve(on_a_line(), solver), tolerance=0.15)
 
 

@@ -66,7 +66,9 @@ def world(sigma, pull, steps=200, backward=False, divergence=None, n=400):
         plan = NeuralPlan(tdcfm.Problem(*ends, toll, dynamics), net, steps)
         side = Side(plan, clock, backward, divergence)
         paths, drifts = side.simulate(ends[backward].sample(n))
-        draw = next(draws([side.transitions(paths, drifts)], 20 * n, steps=True, raw=bool(divergence)))
+        draw = next(
+            draws([side.transitions(paths, drifts)], 20 * n, steps=True, raw=bool(divergence))
+        )
         return net, paths, side.batch({"on_policy": draw, "replay": draw})
 
 

@@ -26,7 +26,9 @@ def touching(shape, paths):
 def test_the_defaults_come_close_to_the_exact_bridge_through_the_neck():
     solution = tdcfm.solve(tdcfm.presets.vneck())
     exact = tdcfm.solve(solution.problem, tdcfm.GridSolver(margin=0))
-    forward, backward = (tdcfm.distance_from_exact(s, exact, n=8000) for s in (solution, solution.reversed()))
+    forward, backward = (
+        tdcfm.distance_from_exact(s, exact, n=8000) for s in (solution, solution.reversed())
+    )
     assert forward.kl < 0.4 and backward.kl < 0.45
     assert forward.hit_share < 0.01
     assert forward.log_density_error < 0.2 and forward.flow_sliced_w1 < 0.05
@@ -77,7 +79,9 @@ def test_a_signed_distance_in_five_dimensions():
 def test_ipf_and_td_alone_steer_round_a_hill():
     hill = StateCost(lambda t, x: 30 * (-x.square().sum(1)).exp())
     problem = across(hill, steps=50, reach=3)
-    solver = tdcfm.FBSDESolver(IPF() + TD(), BrownianBridge(), net=PlainNet, stages=8, updates=60, batch=256)
+    solver = tdcfm.FBSDESolver(
+        IPF() + TD(), BrownianBridge(), net=PlainNet, stages=8, updates=60, batch=256
+    )
     blind = tdcfm.solve(across(None, steps=50, reach=3), tdcfm.GridSolver())
 
     def paid(solution):

@@ -58,10 +58,19 @@ def test_segments_touch_a_thin_wall_that_their_ends_miss():
         (lambda: tdcfm.Problem(HERE, np.array([[0, 1], [np.nan, 2]])), "target holds NaN"),
         (lambda: tdcfm.Problem(np.zeros(5), THERE), r"shape \(n, d\)"),
         (lambda: tdcfm.Problem(HERE, THERE, StateCost(lambda t, x: x)), "StateCost.*shape"),
-        (lambda: tdcfm.Problem(HERE, THERE, Entropy() + StateCost(broken)), r"broken\) returned NaN"),
+        (
+            lambda: tdcfm.Problem(HERE, THERE, Entropy() + StateCost(broken)),
+            r"broken\) returned NaN",
+        ),
         (lambda: tdcfm.Problem(HERE, THERE, Pairwise(lambda gap: gap)), "kernel of Pairwise"),
-        (lambda: tdcfm.Problem(HERE, THERE, Obstacle(Disc([8, 0], 2))), "target lies inside a wall"),
-        (lambda: tdcfm.Problem(HERE, THERE, Obstacle(Disc([4, 0, 0], 1))), "obstacle has dimension"),
+        (
+            lambda: tdcfm.Problem(HERE, THERE, Obstacle(Disc([8, 0], 2))),
+            "target lies inside a wall",
+        ),
+        (
+            lambda: tdcfm.Problem(HERE, THERE, Obstacle(Disc([4, 0, 0], 1))),
+            "obstacle has dimension",
+        ),
         (lambda: tdcfm.Problem(HERE, THERE, Disc([4, 0], 1)), "wrap a shape in Obstacle"),
         (lambda: tdcfm.Problem(HERE, THERE, dynamics=Brownian(0.0)), "sigma must be positive"),
         (lambda: tdcfm.Problem(HERE, THERE, dynamics=Brownian(lambda t: 0.5 - t)), "sigma at t"),
@@ -83,7 +92,11 @@ def test_ends_agree_with_torchs_distributions():
     covariance, x = torch.tensor([[2.0, 0.6], [0.6, 0.5]]), torch.randn(9, 2)
     theirs = distributions.MultivariateNormal(torch.ones(2), covariance)
     ours = tdcfm.gaussian([1, 1], covariance=covariance)
-    for end, tolerance in ((ours, 1e-4), (as_marginal(theirs), 1e-4), (as_marginal(ours.sample(8000)), 0.1)):
+    for end, tolerance in (
+        (ours, 1e-4),
+        (as_marginal(theirs), 1e-4),
+        (as_marginal(ours.sample(8000)), 0.1),
+    ):
         assert torch.allclose(end.log_prob(x), theirs.log_prob(x), rtol=tolerance, atol=tolerance)
         assert torch.allclose(end.sample(20_000).T.cov().float(), covariance, atol=0.08)
     box = as_marginal(distributions.Uniform(torch.zeros(2), 2 * torch.ones(2)))

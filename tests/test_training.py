@@ -63,7 +63,9 @@ def test_float64_and_an_explicit_divergence(quick):
 
 
 def test_coordinates_far_from_the_origin(quick):
-    problem = tdcfm.Problem(*(tdcfm.gaussian([5e6 + side, 4e5], std=0.5) for side in (0, 6)), steps=50)
+    problem = tdcfm.Problem(
+        *(tdcfm.gaussian([5e6 + side, 4e5], std=0.5) for side in (0, 6)), steps=50
+    )
     end = tdcfm.solve(problem, quick()).sample(2000, seed=0).x[-1]
     assert end.std(0).tolist() == pytest.approx([0.5, 0.5], rel=0.1)
 
@@ -85,14 +87,19 @@ def test_new_starts_are_carried_from_flat_and_badly_scaled_samples(quick, known)
     sky = torch.randn(known, 3) * torch.tensor([5.0, 2.0, 0.5]) + torch.tensor([0, 0, 10.0])
     end = tdcfm.solve(tdcfm.Problem(ground(known), sky), quick()).sample(ground(3000), seed=0).x[-1]
     assert ((end.mean(0) - sky.mean(0)) / sky.std(0)).abs().max() < 0.4
-    assert (end.std(0) / sky.std(0)).tolist() == pytest.approx([1, 1, 1], abs=0.3 if known < 99 else 0.1)
+    assert (end.std(0) / sky.std(0)).tolist() == pytest.approx(
+        [1, 1, 1], abs=0.3 if known < 99 else 0.1
+    )
 
 
 def test_sampling_keeps_only_the_times_asked_for(quick):
     solution = tdcfm.solve(PROBLEM, quick())
     whole, some = solution.sample(9, seed=3), solution.sample(9, seed=3, times=[1.0, 0.5])
     assert whole.x.shape == (25, 9, 2) and torch.equal(some.x, whole.x[[24, 12]])
-    for call in (lambda: solution.drift(1.5, whole.x[0]), lambda: solution.sample(torch.ones(4, 3))):
+    for call in (
+        lambda: solution.drift(1.5, whole.x[0]),
+        lambda: solution.sample(torch.ones(4, 3)),
+    ):
         with pytest.raises(ValueError, match="must"):
             call()
 
@@ -125,7 +132,12 @@ def two_processes(folder, mode):
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     return subprocess.run(
-        [*command, "train.py", mode], cwd=folder, env=environment, capture_output=True, text=True, timeout=180
+        [*command, "train.py", mode],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=180,
     )
 
 

@@ -61,7 +61,9 @@ class Guard:
         for wall in self._walls():
             rows = _within(wall, t + dt, x, length(move) + noise)
             if rows is not None:
-                move[rows] = _short_of(wall, t, dt, x[rows], move[rows], least=0.3 * noise, share=2.0)
+                move[rows] = _short_of(
+                    wall, t, dt, x[rows], move[rows], least=0.3 * noise, share=2.0
+                )
         return move / dt
 
     def step(self, t: float, x: Tensor, velocity: Tensor) -> Tensor:

@@ -57,7 +57,9 @@ class Action:
             if obstacle.is_wall(self.problem.horizon):
                 wanted = P("mw", 0.8) * margin(obstacle, self.problem.horizon / self.scene.steps)
                 depth = (wanted + P("m0", 0.3) - room[:-1] / self.step_noise).clamp_min_(0)
-                total += P("ramp", 8.0) * huber_loss(depth, depth.new_zeros(()).expand_as(depth), reduction="none")
+                total += P("ramp", 8.0) * huber_loss(
+                    depth, depth.new_zeros(()).expand_as(depth), reduction="none"
+                )
         return total
 
     def fields(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,7 +91,9 @@ class Action:
         extra = gaps.sum(1) / (2 * self.variance[:, 0])
         for obstacle in self.problem.obstacles:
             room = obstacle.distance(self.times, x.mT)
-            extra += self._crossing(obstacle, x[:-1], others, room[:-1], room[1:].gather(1, partner))
+            extra += self._crossing(
+                obstacle, x[:-1], others, room[:-1], room[1:].gather(1, partner)
+            )
             extra -= self._crossing(obstacle, x[:-1], ends, room[:-1], room[1:])
         return extra
 
@@ -113,7 +117,9 @@ class Action:
         inside = (room_a < 0).to(a)
         if len(k):
             finest, rooms = float(self.step_noise.min()) / 2, (room_a[k, i], room_b[k, i])
-            inside[k, i] = _share_inside(obstacle, *self._seen(obstacle, a, b, k, i), *rooms, finest)
+            inside[k, i] = _share_inside(
+                obstacle, *self._seen(obstacle, a, b, k, i), *rooms, finest
+            )
         return inside * (obstacle.weight * self.dt)
 
     def _trespass(self, wall: Obstacle, a: Tensor, b: Tensor, doubtful: Tensor) -> Tensor:
@@ -128,7 +134,9 @@ class Action:
 
     def _seen(self, obstacle: Obstacle, a: Tensor, b: Tensor, k: Tensor, i: Tensor) -> list[Tensor]:
         """The two ends of step k of path i, as the obstacle at rest sees them."""
-        return [obstacle.local(t, x.mT)[k, i] for t, x in ((self.times[:-1], a), (self.times[1:], b))]
+        return [
+            obstacle.local(t, x.mT)[k, i] for t, x in ((self.times[:-1], a), (self.times[1:], b))
+        ]
 
 
 def _share_inside(

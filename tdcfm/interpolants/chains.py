@@ -83,7 +83,10 @@ class Chains:
         self.x = move.mul_(chosen[:, None]).nan_to_num_(0, 0, 0).add_(x)
         self._obstacles = before.lerp_(after, chosen[:-1])
         if slope is not None:
-            self._fields = field.lerp_(new_field, chosen[:-1]), slope.lerp_(new_slope, chosen[:, None])
+            self._fields = (
+                field.lerp_(new_field, chosen[:-1]),
+                slope.lerp_(new_slope, chosen[:, None]),
+            )
             if action.problem.dynamics.has_drift:  # its gradient at a pin depends on both sides
                 self._fields = None
         return float(accepted.mean())

@@ -38,7 +38,11 @@ class BrownianBridge(Interpolant):
         kicks = x0.new_empty(len(variance), *x0.shape).normal_() * variance.sqrt()
         walk = torch.cat([torch.zeros_like(kicks[:1]), kicks.cumsum(0)])
         x = x0 + walk + elapsed / total * (x1 - x0 - walk[-1])
-        forward, backward, rate = torch.zeros_like(x), torch.zeros_like(x), variance / scene.clock.dt
+        forward, backward, rate = (
+            torch.zeros_like(x),
+            torch.zeros_like(x),
+            variance / scene.clock.dt,
+        )
         forward[:-1] = rate * (x1 - x[:-1]) / (total - elapsed[:-1])
         backward[1:] = rate * (x0 - x[1:]) / elapsed[1:]
         return Bridges(x, forward, backward)

@@ -17,7 +17,9 @@ from tdcfm.tune import P
 
 COARSEST = 12  # steps
 CROSSING_DIMS = 3  # above this, no two paths come close enough to exchange their futures
-PART_NUMBERS = P("part", 2**21)  # in the paths that move together; larger arrays are slow to allocate
+PART_NUMBERS = P(
+    "part", 2**21
+)  # in the paths that move together; larger arrays are slow to allocate
 SWEEPS, FEWEST_SWEEPS = P("sw", 30), P("swmin", 6)  # on the coarsest clock, and on any
 
 
@@ -106,7 +108,11 @@ class _Sampler:
                 chains.shake_blocks(lengths[sweep % len(lengths)])
                 if hopping and sweep % P("hop", 5) == 4 and problem.interaction is not None:
                     chains.hop()
-                if pairing and problem.dim <= CROSSING_DIMS and sweep % (P("cross", 2) if hopping else 6) == 1:
+                if (
+                    pairing
+                    and problem.dim <= CROSSING_DIMS
+                    and sweep % (P("cross", 2) if hopping else 6) == 1
+                ):
                     chains.cross()
 
     def bridges(self) -> Bridges:

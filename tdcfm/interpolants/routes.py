@@ -119,7 +119,9 @@ def _sidestep(terrain: Terrain, a: Tensor, b: Tensor, axes: Tensor) -> tuple[Ten
     return torch.stack([a, best, b]), cost
 
 
-def _scatter(terrain: Terrain, a: Tensor, b: Tensor, axes: Tensor, count: int, margin: float) -> Tensor:
+def _scatter(
+    terrain: Terrain, a: Tensor, b: Tensor, axes: Tensor, count: int, margin: float
+) -> Tensor:
     """Points in the open and along the walls."""
     ends = torch.cat([a, b])
     center = ends.mean(0)
@@ -222,9 +224,13 @@ def _adopt(terrain: Terrain, routes: Tensor, a: Tensor, b: Tensor) -> tuple[Tens
         pick, start, end = ranked[unplaced, attempt // 2], a[unplaced], b[unplaced]
         corners = inner[:, pick]
         # A pair that cannot see a route's corners takes them wider, or goes by its hubs.
-        first, final = (routes[0, pick], routes[-1, pick]) if attempt >= 8 and attempt % 2 else (start, end)
+        first, final = (
+            (routes[0, pick], routes[-1, pick]) if attempt >= 8 and attempt % 2 else (start, end)
+        )
         if attempt < 8 and attempt % 2:
-            corners = corners + 4 * terrain.step_noise * terrain.room(corners.flatten(0, 1))[1].view_as(corners)
+            corners = corners + 4 * terrain.step_noise * terrain.room(corners.flatten(0, 1))[
+                1
+            ].view_as(corners)
         trial = torch.cat([start[None], first[None], corners, final[None], end[None]])
         legs = terrain.cost(trial[:-1].flatten(0, 1), trial[1:].flatten(0, 1))
         price = legs.reshape(len(trial) - 1, -1).sum(0)

@@ -140,7 +140,9 @@ def _smoothers(known: int, wanted: int) -> tuple[Tensor, Tensor]:
     It is exact for a Brownian bridge's moments, and narrows towards the ends to keep them.
     """
     there, here = (torch.linspace(0, 1, n, dtype=torch.float64) for n in (known, wanted))
-    width = (here.minimum(1 - here) / 2).clamp_max(P("smooth", SMOOTHING)).clamp_min(0.6 / (known - 1))
+    width = (
+        (here.minimum(1 - here) / 2).clamp_max(P("smooth", SMOOTHING)).clamp_min(0.6 / (known - 1))
+    )
     gap = (there - here[:, None]) / width[:, None]
     weight = (-0.5 * gap.square()).exp()
     powers = torch.stack([torch.ones_like(gap), gap, gap.square()], 1)

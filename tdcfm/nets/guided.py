@@ -74,7 +74,10 @@ class GuidedNet(ValueNet):
         levels, free, openings = self.trunk(inputs).split([2, len(self.place), 2 * gates], 1)
         control = torch.addmm(control, free, self.place).unflatten(1, (2, dim))
         if gates:
-            openings, ways = openings.unflatten(1, (gates, 2, 1)), ways.unflatten(1, (gates, 1, dim))
+            openings, ways = (
+                openings.unflatten(1, (gates, 2, 1)),
+                ways.unflatten(1, (gates, 1, dim)),
+            )
             for opening, way in zip(openings.unbind(1), ways.unbind(1), strict=True):
                 control = torch.addcmul(control, opening, way)
         return Fields(torch.addmm(value, levels, self.mix), self.frame.turn_back(control))
@@ -86,7 +89,9 @@ class GuidedNet(ValueNet):
     def _turned(self, vectors: Tensor) -> Tensor:
         return self.frame.turn(vectors).mT.contiguous()
 
-    def _wall(self, guess: Guess, distance: Tensor, normal: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    def _wall(
+        self, guess: Guess, distance: Tensor, normal: Tensor
+    ) -> tuple[list[Tensor], list[Tensor]]:
         """Inputs and directions that describe the nearest wall."""
         near = (-distance.abs() / self.lengths).clamp_min(-20).exp()
         close, within_sight = near[:, 1:2] + 0.3 * near[:, 2:3], near[:, 2:3]
@@ -99,7 +104,10 @@ class GuidedNet(ValueNet):
         depth = (distance / self.lengths[1]).clamp_max(0).tanh()
         angles = torch.cat([facing, facing * speed / self.speed, (-5 * miss).exp(), miss], 1)
         inputs = [2 * near, depth, 2 * angles * near[:, 3:], self._active(normal) * within_sight]
-        return inputs, [P("g1", 0.5) * normal * close, P("g2", 0.5) * sideways / miss * near[:, 2:3].sqrt() * facing.square()]
+        return inputs, [
+            P("g1", 0.5) * normal * close,
+            P("g2", 0.5) * sideways / miss * near[:, 2:3].sqrt() * facing.square(),
+        ]
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

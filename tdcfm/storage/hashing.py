@@ -106,7 +106,9 @@ def _attributes(instance: Any) -> dict[str, Any]:
 
 
 def _from_library(code: FunctionType | type) -> bool:
-    return (code.__module__ or "").partition(".")[0] in _LIBRARIES
+    """Whether its name says all. That of a lambda or a closure does not."""
+    package = (code.__module__ or "").partition(".")[0]
+    return package in _LIBRARIES and "<" not in code.__qualname__
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -39,7 +39,9 @@ class Budget:
     @classmethod
     def of(cls, solver: "FBSDESolver", problem: Problem) -> "Budget":
         """Give more to ends with several modes, to crowds, and to many dimensions."""
-        ends = [problem.draw(end, 2048).to(problem.dtype) for end in (problem.source, problem.target)]
+        ends = [
+            problem.draw(end, 2048).to(problem.dtype) for end in (problem.source, problem.target)
+        ]
         blobs = [Blobs.fit(points) for points in ends]
         steps = problem.steps or _steps(problem, ends, blobs)
         high = problem.dim > CROSSING_DIMS
@@ -51,7 +53,13 @@ class Budget:
         if high and problem.walls:
             training_steps = max(training_steps, min(steps, FEWEST_STEPS))
         numbers = (training_steps + 1) * problem.dim
-        pairs = solver.pairs or min(pairs * FEWEST_STEPS // max(training_steps, FEWEST_STEPS) * (1 + (training_steps > 150)), PATH_NUMBERS // numbers // (1 + problem.uses_population))
+        pairs = solver.pairs or min(
+            pairs
+            * FEWEST_STEPS
+            // max(training_steps, FEWEST_STEPS)
+            * (1 + (training_steps > 150)),
+            PATH_NUMBERS // numbers // (1 + problem.uses_population),
+        )
         paths = solver.paths or max(pairs // P("pathdiv", 8), 32)
         if max(pairs, paths) * numbers > MAX_NUMBERS / 8:
             raise ValueError(
@@ -84,9 +92,14 @@ def _steps(problem: Problem, ends: list[torch.Tensor], blobs: list[Blobs]) -> in
         for _ in range(8):  # climb towards the middle of the passage
             further = points + stride * terrain.room(points)[1]
             gained = terrain.room(further)[0]
-            points, room = torch.where((gained > room)[:, None], further, points), gained.maximum(room)
+            points, room = (
+                torch.where((gained > room)[:, None], further, points),
+                gained.maximum(room),
+            )
         passage = float(room.reshape(x.shape[:2]).amin(0).median())
         journey = float(length(x.diff(dim=0)).sum(0).mean())
         if passage > 0:
-            steps = max(steps, noise * ((KEEP_OUT_MARGIN + 1) / passage) ** 2, 2 * journey / passage)
+            steps = max(
+                steps, noise * ((KEEP_OUT_MARGIN + 1) / passage) ** 2, 2 * journey / passage
+            )
     return min(max(FEWEST_STEPS, 50 * round(steps / 50)), MOST_STEPS)

@@ -28,7 +28,9 @@ def draw_evenly(problem: Problem, end: Marginal, n: int, like: Tensor) -> Tensor
 def repaired(problem: Problem, end: Marginal, paths: Tensor) -> Tensor:
     """Paths (instants, n, d) sheared and resampled until their last points fit `end` blob by blob."""
     shift, weights = _correction(problem, end, paths[-1])
-    paths.addcmul_(torch.linspace(0, 1, len(paths), dtype=torch.float64).to(paths)[:, None, None], shift)
+    paths.addcmul_(
+        torch.linspace(0, 1, len(paths), dtype=torch.float64).to(paths)[:, None, None], shift
+    )
     marks = (torch.arange(len(weights)).to(weights) + 0.5) * weights.mean()
     return paths[:, torch.searchsorted(weights.cumsum(0), marks).clamp_max(len(weights) - 1)]
 

@@ -61,7 +61,10 @@ class Side:
         t, x = bridges.x.new_tensor(self.clock.times), pick(bridges.x)
         around, base, sigma = self._setting(t, x)
         if bridges.forward is not None and bridges.backward is not None:
-            targets = [(pick(bridges.forward) - base) / sigma, (pick(bridges.backward) + base) / sigma]
+            targets = [
+                (pick(bridges.forward) - base) / sigma,
+                (pick(bridges.backward) + base) / sigma,
+            ]
             weight = torch.ones_like(x[..., :1]).repeat(1, 1, 2)
             weight[-1, :, 0] = weight[0, :, 1] = 0
             weight[..., int(self.backward)] *= teach_both
@@ -88,7 +91,9 @@ class Side:
             # Psi-hat is carried like a density, so running it backwards adds div f to the cost.
             cost = cost - dot(bend, move / dt - control)
         columns = x.new_zeros(*x.shape[:2], 3 * x.shape[2] + 4)
-        columns[:-1, :, :-2] = torch.cat([move, control, bend, cost[..., None], weight[..., None]], -1)
+        columns[:-1, :, :-2] = torch.cat(
+            [move, control, bend, cost[..., None], weight[..., None]], -1
+        )
         record = Record(self.net, t, x, around, columns)
         record.table[:-1, :, -2:] = self._td_targets(record, x[0])
         return record
@@ -101,25 +106,34 @@ class Side:
         split = [[None] * len(sizes) if part is None else part.split(sizes) for part in fields]
         pieces = (Fields(*piece) for piece in zip(*split, strict=True))
         parts = {
-            name: self._steps(next(pieces), next(pieces), draw) if draw.later is not None else self._matches(next(pieces), draw)
+            name: self._steps(next(pieces), next(pieces), draw)
+            if draw.later is not None
+            else self._matches(next(pieces), draw)
             for name, draw in drawn.items()
         }
         return Batch(self.clock.horizon, **parts)  # type: ignore[arg-type]
 
     def _matches(self, fields: Fields, draw: Draw) -> Matches:
         kinds = draw.columns.shape[1] // (self.net.frame.dim + 1)
-        target, weight = draw.columns[:, :-kinds].unflatten(1, (kinds, -1)), draw.columns[:, -kinds:]
+        target, weight = (
+            draw.columns[:, :-kinds].unflatten(1, (kinds, -1)),
+            draw.columns[:, -kinds:],
+        )
         if self.backward:
             target, weight = (target.flip(1) if kinds == 2 else -target), weight.flip(1)
         return Matches(fields, target, weight)
 
     def _steps(self, before: Fields, after: Fields, draw: Draw) -> Transitions:
-        move, control, bend, cost, weight, target = draw.columns.split([self.net.frame.dim] * 3 + [1, 1, 2], 1)
+        move, control, bend, cost, weight, target = draw.columns.split(
+            [self.net.frame.dim] * 3 + [1, 1, 2], 1
+        )
         estimator = (lambda steps: self._divergence(steps, *draw.raw)) if draw.raw else None
         known = (move, control, bend, cost[:, 0], weight[:, 0], target)
         return Transitions(before, after, *known, self.clock.dt, estimator)
 
-    def _divergence(self, steps: Transitions, t: Tensor, x: Tensor, around: Tensor, later: Tensor) -> Tensor:
+    def _divergence(
+        self, steps: Transitions, t: Tensor, x: Tensor, around: Tensor, later: Tensor
+    ) -> Tensor:
         """div(sigma Z-hat - f). What comes through the surroundings may jump, so it is differenced."""
 
         def control(x: Tensor, around: Tensor = around) -> Tensor:
@@ -135,7 +149,9 @@ class Side:
     def _setting(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The surroundings, f and sigma along paths."""
         frame = self.net.frame
-        around = torch.stack([self.plan.surroundings(*pair) for pair in zip(t.tolist(), x, strict=True)])
+        around = torch.stack(
+            [self.plan.surroundings(*pair) for pair in zip(t.tolist(), x, strict=True)]
+        )
         base = around[..., : frame.dim] if frame.has_drift else x.new_zeros(())
         return around, base, frame.at(frame.sigma, t)[:, None, None]
 
@@ -158,8 +174,13 @@ class Side:
         inputs, columns = record.rows[:, : record.inputs], record.rows[:-paths, record.inputs :]
         chunks = [self.net.fields(chunk)[:2] for chunk in inputs.split(4096)]
         fields = self.oriented(Fields(*(torch.cat(same) for same in zip(*chunks, strict=True))))
-        before, after = (Fields(fields.value[s], fields.control[s]) for s in (slice(-paths), slice(paths, None)))
-        own, other = (v.unflatten(0, (-1, paths)).cumsum(0) for v in net_increments(self._steps(before, after, Draw(inputs, columns))))
+        before, after = (
+            Fields(fields.value[s], fields.control[s]) for s in (slice(-paths), slice(paths, None))
+        )
+        own, other = (
+            v.unflatten(0, (-1, paths)).cumsum(0)
+            for v in net_increments(self._steps(before, after, Draw(inputs, columns)))
+        )
         anchor = (problem.target if self.backward else problem.source).log_prob(starts)
         return torch.stack([anchor - fields.value[:paths, 0] + other, anchor + own + other], -1)
 

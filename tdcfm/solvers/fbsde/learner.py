@@ -77,13 +77,18 @@ class Learner:
             scene = replace(self.scene, crowds=self.plan.crowds)
             bridges = solver.interpolant.reconnect(scene, side.ordered(paths))
             self.bridges.append(side.matches(bridges, teach_both=False))
-            if self.optimiser.count >= self.budget.warm_up + 2 * solver.memory * self.budget.updates:
+            if (
+                self.optimiser.count
+                >= self.budget.warm_up + 2 * solver.memory * self.budget.updates
+            ):
                 del self.bridges[: -2 * solver.memory]
             sources["bridges"] = self._matches()
         replay = self.replay[backward]
         replay[:] = [*replay, side.transitions(paths, drifts)][-solver.memory :]
         # Beside flow matching's quiet targets, the steps' noisy ones deserve less of the time.
-        size = team.share(solver.batch // (P("sb", 12) if "bridges" in self.uses and self.budget.warm_up else 1))
+        size = team.share(
+            solver.batch // (P("sb", 12) if "bridges" in self.uses and self.budget.warm_up else 1)
+        )
         for name, records in (("on_policy", replay[-1:]), ("replay", replay)):
             if name in self.uses:
                 sources[name] = draws(records, size, steps=True, raw=solver.divergence is not None)
@@ -134,7 +139,9 @@ class Learner:
     @torch.enable_grad()
     def _learn(self, side: Side, updates: int, **sources: Iterator[Draw]) -> dict[str, float]:
         """Update on every loss whose data are among `sources`, and give each one's mean."""
-        terms = [(w, loss) for w, loss in self.solver.loss.terms() if set(loss.uses) <= set(sources)]
+        terms = [
+            (w, loss) for w, loss in self.solver.loss.terms() if set(loss.uses) <= set(sources)
+        ]
         if not terms or not updates:
             return {}
         like = self.plan.net.frame.center

@@ -81,7 +81,9 @@ class Soap:
         for (i, side), (moment, basis) in self.sides.items():
             scaled = moment.nan_to_num(0, 0, 0) / moment.abs().max().clamp_min(1e-30).nan_to_num(1)
             scaled.diagonal().add_(1e-6)
-            new = self.team.follow(torch.linalg.eigh(scaled.double()).eigenvectors.to(basis).contiguous())
+            new = self.team.follow(
+                torch.linalg.eigh(scaled.double()).eigenvectors.to(basis).contiguous()
+            )
             turn = basis.T @ new
             for table, by in ((self.first[i], turn), (self.second[i], turn.square())):
                 table.copy_(table @ by if side else by.T @ table)

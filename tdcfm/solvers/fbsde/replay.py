@@ -19,7 +19,9 @@ class Record:
     A row is one point: the net's inputs, then `columns`. Only the arguments need be saved.
     """
 
-    def __init__(self, net: ValueNet, t: Tensor, x: Tensor, around: Tensor, columns: Tensor) -> None:
+    def __init__(
+        self, net: ValueNet, t: Tensor, x: Tensor, around: Tensor, columns: Tensor
+    ) -> None:
         self.saved: dict[str, Any] = {"t": t, "x": x, "around": around}
         self.instants, self.paths = x.shape[:2]
         chunk = max(1, ENCODED_AT_ONCE // (self.paths * (x.shape[2] + 30)))
@@ -51,7 +53,9 @@ class Draw:
     raw: tuple[Tensor, ...] = ()
 
 
-def draws(records: Sequence[Record], size: int, steps: bool = False, raw: bool = False) -> Iterator[Draw]:
+def draws(
+    records: Sequence[Record], size: int, steps: bool = False, raw: bool = False
+) -> Iterator[Draw]:
     """Endless batches, to which each record gives in proportion to its rows."""
     inputs, total = records[0].inputs, sum(len(record.rows) for record in records)
     while True:
@@ -66,5 +70,9 @@ def draws(records: Sequence[Record], size: int, steps: bool = False, raw: bool =
             if raw:
                 found += [*record.raw(index), record.raw(index + record.paths)[2]]
             parts.append([part.unflatten(0, (DRAWN_AT_ONCE, count)) for part in found])
-        for first, *rest in zip(*(torch.cat(same, 1) for same in zip(*parts, strict=True)), strict=True):
-            yield Draw(first[:, :inputs], first[:, inputs:], rest[0] if steps else None, tuple(rest[1:]))
+        for first, *rest in zip(
+            *(torch.cat(same, 1) for same in zip(*parts, strict=True)), strict=True
+        ):
+            yield Draw(
+                first[:, :inputs], first[:, inputs:], rest[0] if steps else None, tuple(rest[1:])
+            )

@@ -21,7 +21,11 @@ MOST = 10_000_000  # of any count among the settings
 
 
 def _default_loss() -> Loss:
-    return FlowMatching() + P("ipf", 0.05) * IPF() + P("td", 0.2) * TD(value=P("tdv", 0.003), density=1.0, single_step=P("tds", 0.1))
+    return (
+        FlowMatching()
+        + P("ipf", 0.05) * IPF()
+        + P("td", 0.2) * TD(value=P("tdv", 0.003), density=1.0, single_step=P("tds", 0.1))
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,9 +42,13 @@ class Training:
         self.like = torch.zeros((), dtype=dtype, device=self.team.place(solver.device))
         with seeded(run.seed, "budget"):
             self.budget = budget = Budget.of(solver, problem)
-        self.scene = Scene(problem, problem.clock(budget.training_steps), budget.steps, None, self.team)
+        self.scene = Scene(
+            problem, problem.clock(budget.training_steps), budget.steps, None, self.team
+        )
         self.history: list[dict[str, float]] = []
-        self.identity = run.checkpoint and storage.fingerprint((problem, solver, run.seed, self.team.size))
+        self.identity = run.checkpoint and storage.fingerprint(
+            (problem, solver, run.seed, self.team.size)
+        )
 
     @torch.no_grad()
     def finish(self) -> Solution:
@@ -106,7 +110,9 @@ class Training:
         problem, solver, n = self.problem, self.solver, self.budget.pairs
         n = self.team.share(n if number == self.budget.rounds - 1 else n // 2)
         if number == 0:
-            ends = (draw_evenly(problem, end, n, self.like) for end in (problem.source, problem.target))
+            ends = (
+                draw_evenly(problem, end, n, self.like) for end in (problem.source, problem.target)
+            )
             x0, x1 = solver.coupling.pair(*ends, sum(self.scene.clock.variance))
             return solver.interpolant.connect(self.scene, x0, x1)
         self.learner.bridges.clear()
@@ -132,7 +138,9 @@ class Training:
         file = self.run.checkpoint
         state: Any = storage.read(file, "checkpoint") if file and file.exists() else None
         if self.team.gather(torch.tensor([len(state["history"]) if state else 0])).diff().any():
-            raise ValueError(f"the processes see different files at {file}; put it on a shared disk")
+            raise ValueError(
+                f"the processes see different files at {file}; put it on a shared disk"
+            )
         if state is None:
             return
         if state["identity"] != self.identity:
