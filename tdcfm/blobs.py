@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 POINTS_PER_NUMBER = 10  # that a mixture must have for each number it fits
+FEW_DIMS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,12 +91,41 @@ def gaussian_log_prob(z: Tensor, means: Tensor, variances: Tensor) -> Tensor:
 
 
 def principal_axes(centred: Tensor) -> Tensor | None:
-    """The rotation that decorrelates points, or None if chance explains their correlations."""
+    """The rotation that decorrelates points, or None if chance explains their correlations.
+
+    In many dimensions most principal axes of a sample are noise, and a fit along them would keep
+    that noise. There only the directions that stand out are turned.
+    """
     n, dim = centred.shape
     covariance = centred.double().T @ centred.double() / n
-    scale = covariance.diagonal().sqrt().clamp_min(1e-150)
-    correlation = (covariance / scale / scale[:, None]).fill_diagonal_(0)
-    pairs = dim * (dim - 1) / 2
-    if n * correlation.square().sum() / 2 <= 1.2 * pairs + 8 * math.sqrt(2 * pairs):
+    if _chance_explains(covariance, n):
         return None
+    if dim > FEW_DIMS:
+        axes = _outstanding_axes(covariance, n)
+        if n < 4 * dim or _chance_explains(axes.T @ covariance @ axes, n):
+            return axes.to(centred)
     return torch.linalg.eigh(covariance).eigenvectors.to(centred)
+
+
+def _correlation(covariance: Tensor) -> Tensor:
+    scale = covariance.diagonal().sqrt().clamp_min(1e-150)
+    return covariance / scale / scale[:, None]
+
+
+def _chance_explains(covariance: Tensor, n: int) -> bool:
+    pairs = math.comb(len(covariance), 2)
+    squares = _correlation(covariance).triu(1).square().sum()
+    return bool(n * squares <= 1.2 * pairs + 8 * math.sqrt(2 * pairs))
+
+
+def _outstanding_axes(covariance: Tensor, n: int) -> Tensor:
+    """The directions beyond Marchenko and Pastur's edge, then nearly the coordinate axes."""
+    strengths, directions = torch.linalg.eigh(_correlation(covariance))
+    found = int((strengths > 1.05 * (1 + math.sqrt(len(covariance) / n)) ** 2).sum())
+    leading = directions.flip(1)[:, :found] * covariance.diagonal().sqrt()[:, None]
+    # Householder's reflections use up the first rows, so those that weigh most go first.
+    order = leading.square().sum(1).argsort(descending=True)
+    axes = torch.linalg.qr(leading[order], mode="complete").Q[order.argsort()]
+    inner = axes[:, :found].T @ covariance @ axes[:, :found]
+    axes[:, :found] = axes[:, :found] @ torch.linalg.eigh(inner).eigenvectors
+    return axes

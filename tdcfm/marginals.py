@@ -138,7 +138,8 @@ class TorchDistribution(Marginal):
 
     def log_prob(self, x: Tensor) -> Tensor:
         points = x.to(self._example).reshape(len(x), *self._shape)
-        inside = self.distribution.support.check(points).reshape(len(x), -1).all(1)
+        support = self.distribution.support or torch.distributions.constraints.real
+        inside = support.check(points).reshape(len(x), -1).all(1)
         result = points.new_full((len(x),), -math.inf)
         if inside.any():
             each = self.distribution.log_prob(points[inside])
@@ -165,7 +166,7 @@ def gaussian(mean: Any, std: Any = None, covariance: Any = None) -> Gaussian:
     if std is not None:
         raise ValueError("give a Gaussian either std or covariance, not both")
     matrix = as_array(covariance, "a Gaussian's covariance")
-    if matrix.shape == (dim, dim) and torch.allclose(matrix, matrix.T, atol=1e-6 * matrix.max()):
+    if matrix.shape == (dim, dim) and (matrix - matrix.T).abs().max() <= 1e-5 * matrix.max():
         factor, failed = torch.linalg.cholesky_ex(matrix)
         if not failed:
             return Gaussian(center, factor.contiguous())

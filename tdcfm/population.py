@@ -28,7 +28,6 @@ class Population:
         """`earlier` is a crowd much like this one, whose density is a good first guess."""
         self.particles = particles
         self._guess: Blobs | None = vars(earlier).get("_blobs") if earlier else None
-        self._remembered: dict[Hashable, Any] = {}
 
     def log_density(self, x: Tensor) -> Tensor:
         """log rho (n,) at points (n, d), from a mixture of Gaussians fitted to the particles."""
@@ -56,6 +55,10 @@ class Population:
         if key not in self._remembered:
             self._remembered[key] = compute()
         return self._remembered[key]
+
+    @cached_property
+    def _remembered(self) -> dict[Hashable, Any]:
+        return {}
 
     @cached_property
     def _blobs(self) -> Blobs:

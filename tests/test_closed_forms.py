@@ -118,7 +118,9 @@ def test_ipf_and_td_alone(actor):
 
 def test_the_papers_settings():
     problem = tdcfm.Problem(tdcfm.gaussian([-1.0]), tdcfm.gaussian([1.0]), steps=50)
-    solution = tdcfm.solve(problem, tdcfm.FBSDESolver.paper(stages=4, updates=150))
+    solution = tdcfm.solve(
+        problem, tdcfm.FBSDESolver.paper(stages=10, updates=50, learning_rate=0.005)
+    )
     x = solution.sample(10_000, seed=0, times=[0.5, 1]).x[..., 0]
     assert x.mean(1).tolist() == pytest.approx([0, 1], abs=0.15)
     assert float(x[1].std()) == pytest.approx(1, abs=0.12)

@@ -17,7 +17,11 @@ from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.sde.clock import Clock
 
 KEEP_OUT_MARGIN = 4.2  # step noises: about one touch in 100,000 steps spent against a wall
-SHARPNESS = 2.0  # of the onset of the push, per step noise
+LEARNED = 0.75  # share of a margin that bridges keep, and so teach the net
+# The push sets in over this many step noises: at a wall to keep out of, and at a wall with a
+# weight in a passage and in the open, where a wide berth is cheap.
+ONSET, TIGHT_ONSET, OPEN_ONSET = 0.5, 0.33, 0.83
+OPEN = 12.0  # step noises of free ground that count as the open
 REACH = 3.0  # step noises beyond the margin, where the push has died away
 
 
@@ -41,7 +45,7 @@ class Guard:
         dt, noise = self.clock.dt, self.clock.variance[self.clock.step_at(t)] ** 0.5
         move = drift * dt
         for wall in self._walls():
-            room = margin(wall, dt) * noise
+            room = margin(wall, dt) * noise * (1 if wall.weight is None else LEARNED)
             rows = _within(wall, t + dt, x, length(move) + room + REACH * noise)
             if rows is None:
                 continue
@@ -107,7 +111,11 @@ def _short_of(
 def _push(wall: Obstacle, t: float, x: Tensor, room: float, noise: float) -> Tensor:
     """The shift that gives a point `room`, or centres it where a passage is narrower."""
     distance, normal = wall.distance_and_normal(t, x)
-    wanted = softplus((room - distance) / noise, beta=SHARPNESS)
-    wanted = noise * (wanted - math.exp(-SHARPNESS * REACH) / SHARPNESS).clamp_min(0)
+    onset = torch.full_like(distance, ONSET)
+    if wall.weight is not None:
+        free = (wall.distance(t, x + OPEN * noise * normal) - distance) / (OPEN * noise)
+        onset = TIGHT_ONSET + (OPEN_ONSET - TIGHT_ONSET) * free.clamp(0, 1).square()
+    wanted = softplus((room - distance) / (noise * onset)) - softplus(-REACH / onset)
+    wanted = (noise * onset * wanted).clamp_min(0)
     gained = wall.distance(t, x + wanted[:, None] * normal) - distance
     return ((wanted + gained.minimum(wanted)) / 2).clamp_min(0)[:, None] * normal

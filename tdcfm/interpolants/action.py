@@ -13,12 +13,13 @@ from torch.nn.functional import huber_loss
 
 from tdcfm.geometry.shape import length
 from tdcfm.interactions import Obstacle
-from tdcfm.interactions.guard import margin
+from tdcfm.interactions.guard import LEARNED, margin
 from tdcfm.interpolants.base import Scene
 from tdcfm.population import Population
-from tdcfm.tune import P
 
 SMOOTH_INSTANTS = 18
+STIFFNESS = 16.0  # nats for each step noise by which a step ends inside a wall's margin
+SLACK = 0.3  # step noises by which bridges press into that margin
 FORBIDDEN = 1e5  # nats for a step that touches a shape that must be kept out of
 
 
@@ -55,15 +56,14 @@ class Action:
             room = obstacle.distance(self.times, x.mT)
             total += self._crossing(obstacle, x[:-1], x[1:], room[:-1], room[1:])
             if obstacle.is_wall(self.problem.horizon):
-                wanted = P("mw", 0.8) * margin(obstacle, self.problem.horizon / self.scene.steps)
-                depth = (wanted + P("m0", 0.3) - room[:-1] / self.step_noise).clamp_min_(0)
-                total += P("ramp", 8.0) * huber_loss(
-                    depth, depth.new_zeros(()).expand_as(depth), reduction="none"
-                )
+                wanted = LEARNED * margin(obstacle, self.problem.horizon / self.scene.steps) + SLACK
+                depth = (wanted - room[:-1] / self.step_noise).clamp_min_(0)
+                zero = depth.new_zeros(()).expand_as(depth)
+                total += STIFFNESS * huber_loss(depth, zero, reduction="none")
         return total
 
     def fields(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """What each step (steps, n) pays to F and f, and the gradient (instants, d, n) of it all."""
+        """What each step (steps, n) pays to F and f, and the sum's gradient (instants, d, n)."""
         with torch.enable_grad():
             x = x.detach().requires_grad_()
             total = torch.zeros_like(x[1:, 0])
@@ -132,11 +132,12 @@ class Action:
                 price[k, i] += FORBIDDEN / 100 * wall.shape.touches(*ends, wall.clearance)
         return price
 
-    def _seen(self, obstacle: Obstacle, a: Tensor, b: Tensor, k: Tensor, i: Tensor) -> list[Tensor]:
+    def _seen(
+        self, obstacle: Obstacle, a: Tensor, b: Tensor, k: Tensor, i: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The two ends of step k of path i, as the obstacle at rest sees them."""
-        return [
-            obstacle.local(t, x.mT)[k, i] for t, x in ((self.times[:-1], a), (self.times[1:], b))
-        ]
+        starts, ends = obstacle.local(self.times[:-1], a.mT), obstacle.local(self.times[1:], b.mT)
+        return starts[k, i], ends[k, i]
 
 
 def _share_inside(

@@ -1,6 +1,7 @@
 """Metropolis moves on many paths at once. Each leaves Brownian motion times exp(-action) as is."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -158,7 +159,7 @@ class Chains:
 def _running_sum(x: Tensor) -> Tensor:
     """cumsum over the first axis, in place; torch's own does not vectorise across the others."""
     rows = x.unbind()
-    for before, row in zip(rows, rows[1:], strict=False):
+    for before, row in pairwise(rows):
         row += before
     return x
 

@@ -10,17 +10,15 @@ from tdcfm.interpolants.action import Action
 from tdcfm.interpolants.base import Bridges, Interpolant, Scene
 from tdcfm.interpolants.chains import Blocks, Chains
 from tdcfm.interpolants.closed_form import BrownianBridge
-from tdcfm.interpolants.routes import find_routes, on_clock
+from tdcfm.interpolants.routes import find_routes
 from tdcfm.interpolants.targets import drift_targets
+from tdcfm.interpolants.terrain import on_clock
 from tdcfm.problem import Problem
-from tdcfm.tune import P
 
 COARSEST = 12  # steps
 CROSSING_DIMS = 3  # above this, no two paths come close enough to exchange their futures
-PART_NUMBERS = P(
-    "part", 2**21
-)  # in the paths that move together; larger arrays are slow to allocate
-SWEEPS, FEWEST_SWEEPS = P("sw", 30), P("swmin", 6)  # on the coarsest clock, and on any
+PART_NUMBERS = 2**21  # in the paths that move together; larger arrays are slow to allocate
+SWEEPS, FEWEST_SWEEPS = 30, 6  # on the coarsest clock, and on any
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +53,20 @@ class TrajectoryOptimised(Interpolant):
             return self._descend(_Sampler(scene, levels[0], paths[levels[0]]), levels, SWEEPS // 2)
         # The policy's paths are nearly right already, so a few moves on the fine clock do.
         sampler = _Sampler(scene, list(range(len(paths))), paths)
-        sampler.sweep(round(self.effort * P("re", 6)), (len(paths) - 1) // 2, pairing=False)
+        sampler.sweep(round(self.effort * FEWEST_SWEEPS), (len(paths) - 1) // 2, pairing=False)
         return sampler.bridges()
 
     def _descend(self, sampler: "_Sampler", levels: list[list[int]], sweeps: float) -> Bridges:
         """Settle paths on the first of the levels, then refine them."""
-        sweeps *= self.effort * (P("fsw", 2) if sampler.action.has_fields else 1)
+        problem = sampler.scene.problem
+        if problem.dim <= CROSSING_DIMS:
+            sweeps *= 2 if sampler.action.has_fields else 1
+        elif not problem.obstacles and all(term.smooth for term in problem.fields.parts):
+            sweeps /= 3  # with no routes to choose and no ends to re-pair, a few moves settle
+        sweeps *= self.effort
         sampler.sweep(round(sweeps), len(levels[0]) - 1, hopping=True)
         for instants in levels[1:]:
-            sweeps = max(sweeps / P("decay", 1.8), self.effort * FEWEST_SWEEPS)
+            sweeps = max(sweeps / 1.8, self.effort * FEWEST_SWEEPS)
             sampler.refine(instants)
             sampler.sweep(round(sweeps), len(instants) // 2)
         return sampler.bridges()
@@ -101,18 +104,15 @@ class _Sampler:
         """Cycle through the moves, and let the crowd follow the paths if it is not yet known."""
         problem = self.scene.problem
         lengths = [max(widest // part, 2) for part in (1, 6, 2, 12, 3)]
+        crossing = pairing and problem.dim <= CROSSING_DIMS
         for sweep in range(max(sweeps, 1)):
             if self.settling:
                 self._watch()
             for chains in self.parts:
                 chains.shake_blocks(lengths[sweep % len(lengths)])
-                if hopping and sweep % P("hop", 5) == 4 and problem.interaction is not None:
+                if hopping and sweep % 5 == 4 and problem.interaction is not None:
                     chains.hop()
-                if (
-                    pairing
-                    and problem.dim <= CROSSING_DIMS
-                    and sweep % (P("cross", 2) if hopping else 6) == 1
-                ):
+                if crossing and sweep % (2 if hopping else 6) == 1:
                     chains.cross()
 
     def bridges(self) -> Bridges:

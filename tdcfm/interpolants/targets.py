@@ -9,7 +9,6 @@ from torch import Tensor
 
 from tdcfm.geometry.shape import length
 from tdcfm.interpolants.action import Action
-from tdcfm.tune import P
 
 ROUGH_SHARE = 0.4  # least weight of a step's own displacement under a cost that may jump
 
@@ -30,7 +29,7 @@ def drift_targets(action: Action, x: Tensor, slope: Tensor | None) -> tuple[Tens
             # How far a step may reach is judged from the past, or the target would be biased.
             reach = length(moves.mT).roll(1, 0)
             reach[0] = reach[1:].mean()
-            reach = P("reach", 1.0) * reach + P("reach0", 2.0) * action.step_noise.mean()
+            reach = reach + 2 * action.step_noise.mean()
             own = own.maximum((reach / room[:-1]).square().clamp_max(1)[:, None])
         target = torch.zeros_like(x)
         target[:-1] = moves / variance * own

@@ -1,6 +1,7 @@
 """The contract between a net and the solver."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -56,7 +57,7 @@ class ValueNet(nn.Module):
 
 def perceptron(sizes: Sequence[int]) -> nn.Sequential:
     """Linear layers with SiLU between them, whose output starts at zero."""
-    layers = [nn.Linear(a, b, dtype=torch.float32) for a, b in zip(sizes, sizes[1:], strict=False)]
+    layers = [nn.Linear(a, b, dtype=torch.float32) for a, b in pairwise(sizes)]
     for layer in layers:
         nn.init.normal_(layer.weight, std=(2 / layer.in_features) ** 0.5)
     nn.init.zeros_(layers[-1].weight)

@@ -10,9 +10,10 @@ from torch import Tensor
 from tdcfm.blobs import Blobs, principal_axes
 from tdcfm.nets.screening import differs_by_group, structured
 from tdcfm.sde import Clock
-from tdcfm.tune import P
 
 SMOOTHING = 0.08  # of the horizon
+GLIMPSES = 5  # instants from which the axes and the groups are found
+MOST_BLOBS = 16
 GROUPING_AXES = 6  # of whole paths, along which they are sorted into groups
 
 
@@ -44,10 +45,11 @@ class Frame:
 
         `normals` (m, d) are those of the obstacles that the paths pass.
         """
-        few = paths[torch.linspace(0, len(paths) - 1, 5, dtype=torch.float64).round().long()]
+        few = paths[torch.linspace(0, len(paths) - 1, GLIMPSES, dtype=torch.float64).round().long()]
         center, rows = few.mean((0, 1)), torch.arange(few.shape[1])
         spreads = few - few.mean(1, keepdim=True)
-        axes = principal_axes(spreads[rows % len(few), rows])
+        sizes = spreads.square().mean((1, 2), keepdim=True).sqrt().clamp_min(1e-30)
+        axes = principal_axes((spreads / sizes)[rows % len(few), rows])
 
         def turn(vectors: Tensor) -> Tensor:
             return vectors if axes is None else vectors @ axes
@@ -109,10 +111,6 @@ class Frame:
         """Vectors along the frame's axes."""
         return vectors if self.axes is None else vectors @ self.axes
 
-    def turn_back(self, vectors: Tensor) -> Tensor:
-        """The inverse of `turn`."""
-        return vectors if self.axes is None else vectors @ self.axes.T
-
 
 def _moments(z: Tensor, groups: Tensor, active: Tensor) -> tuple[Tensor, Tensor]:
     """Each group's mean and variance (k, d); off the active axes, all groups share theirs."""
@@ -129,7 +127,7 @@ def _groups(features: Tensor) -> Tensor:
         return features.new_ones(1, len(features), dtype=torch.float64)
     leading = torch.svd_lowrank(few, min(GROUPING_AXES + 4, *few.shape), niter=3)[2]
     reduced = features @ leading[:, :GROUPING_AXES]
-    blobs = Blobs.fit(reduced[:8192], most=P("blobs", 16))
+    blobs = Blobs.fit(reduced[:8192], most=MOST_BLOBS)
     shares = blobs.joint(blobs.local(reduced)).double().softmax(0)
     return shares[shares.sum(1) > min(20, 0.5 * len(features))]
 
@@ -137,14 +135,15 @@ def _groups(features: Tensor) -> Tensor:
 def _smoothers(known: int, wanted: int) -> tuple[Tensor, Tensor]:
     """Local quadratic regression from one even clock to another, and each instant's nearest row.
 
-    It is exact for a Brownian bridge's moments, and narrows towards the ends to keep them.
+    It is exact for a Brownian bridge's moments. The ends weigh most, since they must be kept.
     """
     there, here = (torch.linspace(0, 1, n, dtype=torch.float64) for n in (known, wanted))
     width = (
-        (here.minimum(1 - here) / 2).clamp_max(P("smooth", SMOOTHING)).clamp_min(0.6 / (known - 1))
+        (here.minimum(1 - here) / 2).clamp(SMOOTHING / 2, SMOOTHING).clamp_min(0.6 / (known - 1))
     )
     gap = (there - here[:, None]) / width[:, None]
     weight = (-0.5 * gap.square()).exp()
+    weight[:, [0, -1]] *= 100
     powers = torch.stack([torch.ones_like(gap), gap, gap.square()], 1)
     fitted = torch.linalg.solve(powers * weight[:, None] @ powers.mT, powers * weight[:, None])
     return fitted[:, 0], (here * (known - 1)).round().long()

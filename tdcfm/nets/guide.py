@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from tdcfm.nets.frame import Frame
-from tdcfm.tune import P
 
 
 class Guess(NamedTuple):
@@ -63,7 +62,7 @@ class Guide:
         total = shares.sum(1, keepdim=True)
         shares = shares / total
         affine = self.frame.at(self.affine, t).mT
-        blend, keener = affine @ shares, shares.pow(P("pw", 2))
+        blend, keener = affine @ shares, shares.square()
         keener = keener / keener.sum(1, keepdim=True) - shares
         sharpening = self.frame.at(self.flow, t).mT @ keener
         sharpening = torch.addcmul(sharpening[:, dim:], sharpening[:, :dim], z)

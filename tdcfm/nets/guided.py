@@ -8,7 +8,6 @@ from torch import Tensor
 from tdcfm.nets.base import Fields, ValueNet, perceptron
 from tdcfm.nets.frame import Frame
 from tdcfm.nets.guide import Guess, Guide
-from tdcfm.tune import P
 
 WALL_LENGTHS = (1.0, 3.0, 9.0, 27.0)  # in step noises
 CLOCK_INPUTS, WALL_INPUTS = 5, len(WALL_LENGTHS) + 5
@@ -21,9 +20,9 @@ class GuidedNet(ValueNet):
     small net to copy: away from a wall, sideways round it, and along the base drift.
     """
 
-    def __init__(self, frame: Frame, width: int | None = None, depth: int = P("depth", 3)) -> None:
+    def __init__(self, frame: Frame, width: int | None = None, depth: int = 3) -> None:
         dim, blobs = len(frame.active), len(frame.weights)
-        width = width or P("width", 64 if dim <= 16 else 96)
+        width = width or (64 if dim <= 16 else 96)
         super().__init__(frame, width=width, depth=depth)
         self.guide = Guide(frame)
         self.inputs = CLOCK_INPUTS + 2 * dim + blobs + frame.shapes * (WALL_INPUTS + dim)
@@ -33,9 +32,13 @@ class GuidedNet(ValueNet):
         self.step_noise = math.sqrt(frame.noise * frame.dt / frame.horizon)
         self.speed = math.sqrt(frame.noise + frame.extent**2) / frame.horizon
         spread = (frame.weights @ frame.variances).mean(0)
-        unit = P("unit", 0.4) * ((1 + 0.1 * spread / frame.noise) / frame.horizon).sqrt()
-        placed = torch.eye(frame.dim).to(unit)[frame.active] * unit
-        self.place = torch.block_diag(placed, placed)
+        unit = 0.3 * ((1 + 0.1 * spread / frame.noise) / frame.horizon).sqrt()
+        # The net acts along the active axes alone. `basis` holds them, unless they are x's own.
+        self.basis, self.place = None, unit.repeat(2)
+        if frame.axes is not None or dim < frame.dim:
+            axes = torch.eye(frame.dim).to(unit) if frame.axes is None else frame.axes
+            self.basis = axes[:, frame.active]
+            self.place = torch.block_diag(*[(self.basis * unit[frame.active]).T] * 2)
         action_unit = 1 + 0.03 * self.guide.action_scale
         self.mix = frame.center.new_tensor([[1, 1], [action_unit, -action_unit]]) / 2
         self.lengths = self.step_noise * frame.center.new_tensor(WALL_LENGTHS)[:, None]
@@ -43,36 +46,37 @@ class GuidedNet(ValueNet):
     def encode(self, t: Tensor, x: Tensor, around: Tensor) -> Tensor:
         # Everything here is (b, channels, m): with the long axis last, torch is much faster.
         frame, dim = self.frame, self.frame.dim
-        z, around = self._turned(x - frame.center), around.mT
-        guess = self.guide(t, z)
-        sigma = frame.at(frame.sigma, t)[:, None, None]
-        share = t[:, None, None] / frame.horizon
-        waves = [(2 * math.pi * share).sin(), (2 * math.pi * share).cos()]
-        edges = [(-12 * share).exp(), (12 * (share - 1)).exp()]
-        clock = torch.cat([4 * share - 2, *waves, *edges], 1).expand(-1, -1, x.shape[1])
+        z, around = frame.turn(x - frame.center).mT.contiguous(), around.mT.contiguous()
+        guess, sigma = self.guide(t, z), frame.at(frame.sigma, t)[:, None, None]
         offset, damping = self._active(guess.offset), (4 / max(len(frame.active), 4)) ** 0.5
-        offset = damping * offset * (1 + offset.square() / 25).rsqrt()
-        inputs = [clock, self._active(z) / frame.extent, offset, guess.shares]
+        softened = damping * offset * (1 + offset.square() / 25).rsqrt()
+        clock = _clock(t[:, None, None] / frame.horizon).expand(-1, -1, x.shape[1])
+        inputs = [clock, self._active(z) / frame.extent, softened, guess.shares]
         forward, backward, directions = guess.forward, guess.backward, []
+        travel = self._active(forward - backward) / 2
+        if frame.axes is not None:
+            forward, backward = frame.axes @ forward, frame.axes @ backward
         if len(frame.weights) > 1:
-            directions.append(P("g3", 2.0) * guess.sharpening / sigma)
+            directions.append(2 * self._active(guess.sharpening) / sigma)
         if frame.has_drift:
-            drift, around = self._turned(around[:, :dim].mT), around[:, dim:]
-            forward, backward = forward - drift, backward + drift
+            drift, around = around[:, :dim], around[:, dim:]
+            forward, backward, drift = forward - drift, backward + drift, self._inward(drift)
             directions.append(drift / sigma)
-            inputs.append((_dot(drift, guess.offset) * frame.horizon / frame.extent).tanh())
+            inputs.append((_dot(drift, offset) * frame.horizon / frame.extent).tanh())
         for seen in around.split(1 + dim, 1) if frame.shapes else ():
-            features, ways = self._wall(guess, seen[:, :1], self._turned(seen[:, 1:].mT))
+            features, ways = self._wall(travel, seen[:, :1], self._inward(seen[:, 1:]))
             inputs += features
             directions += [way * (sigma / self.step_noise) for way in ways]
         values = [(guess.log_density + sign * guess.action) / 2 for sign in (1, -1)]
-        return torch.cat([*inputs, *values, forward / sigma, backward / sigma, *directions], 1).mT
+        vectors = [forward / sigma, backward / sigma, *map(self._outward, directions)]
+        return torch.cat([*inputs, *values, *vectors], 1).mT
 
     def fields(self, encoded: Tensor) -> Fields:
         dim, gates = self.frame.dim, self.gates
         inputs, value, control, ways = encoded.split([self.inputs, 2, 2 * dim, gates * dim], 1)
         levels, free, openings = self.trunk(inputs).split([2, len(self.place), 2 * gates], 1)
-        control = torch.addmm(control, free, self.place).unflatten(1, (2, dim))
+        add = torch.addmm if self.place.ndim == 2 else torch.addcmul
+        control = add(control, free, self.place).unflatten(1, (2, dim))
         if gates:
             openings, ways = (
                 openings.unflatten(1, (gates, 2, 1)),
@@ -80,34 +84,42 @@ class GuidedNet(ValueNet):
             )
             for opening, way in zip(openings.unbind(1), ways.unbind(1), strict=True):
                 control = torch.addcmul(control, opening, way)
-        return Fields(torch.addmm(value, levels, self.mix), self.frame.turn_back(control))
+        return Fields(torch.addmm(value, levels, self.mix), control)
 
     def _active(self, vectors: Tensor) -> Tensor:
         active = self.frame.active
         return vectors if len(active) == self.frame.dim else vectors[:, active]
 
-    def _turned(self, vectors: Tensor) -> Tensor:
-        return self.frame.turn(vectors).mT.contiguous()
+    def _inward(self, vectors: Tensor) -> Tensor:
+        return vectors if self.basis is None else self.basis.T @ vectors
+
+    def _outward(self, vectors: Tensor) -> Tensor:
+        return vectors if self.basis is None else self.basis @ vectors
 
     def _wall(
-        self, guess: Guess, distance: Tensor, normal: Tensor
+        self, travel: Tensor, distance: Tensor, normal: Tensor
     ) -> tuple[list[Tensor], list[Tensor]]:
         """Inputs and directions that describe the nearest wall."""
         near = (-distance.abs() / self.lengths).clamp_min(-20).exp()
         close, within_sight = near[:, 1:2] + 0.3 * near[:, 2:3], near[:, 2:3]
-        travel = (guess.forward - guess.backward) / 2
         speed = (_dot(travel, travel) + (0.1 * self.speed) ** 2).sqrt()
         facing = _dot(travel, normal) / speed
         sideways = normal - facing * travel / speed
         # Head on, the choice of side flips within a hair's breadth.
-        miss = (_dot(sideways, sideways) + P("eps", 0.03) ** 2).sqrt()
+        miss = (_dot(sideways, sideways) + 0.03**2).sqrt()
         depth = (distance / self.lengths[1]).clamp_max(0).tanh()
         angles = torch.cat([facing, facing * speed / self.speed, (-5 * miss).exp(), miss], 1)
-        inputs = [2 * near, depth, 2 * angles * near[:, 3:], self._active(normal) * within_sight]
+        inputs = [2 * near, depth, 2 * angles * near[:, 3:], normal * within_sight]
         return inputs, [
-            P("g1", 0.5) * normal * close,
-            P("g2", 0.5) * sideways / miss * near[:, 2:3].sqrt() * facing.square(),
+            0.25 * normal * close,
+            0.25 * sideways / miss * near[:, 2:3].sqrt() * facing.square(),
         ]
+
+
+def _clock(share: Tensor) -> Tensor:
+    """Inputs that tell the time, most finely near the two ends."""
+    waves = [(2 * math.pi * share).sin(), (2 * math.pi * share).cos()]
+    return torch.cat([4 * share - 2, *waves, (-12 * share).exp(), (12 * (share - 1)).exp()], 1)
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

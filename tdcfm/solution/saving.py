@@ -8,7 +8,6 @@ from torch.nn import Module
 from tdcfm import storage
 from tdcfm.solution import identity
 from tdcfm.solution.solution import Solution
-from tdcfm.storage.atomic import refuse_existing
 from tdcfm.storage.tree import is_user_code, walk
 
 KIND = "solution"
@@ -16,8 +15,6 @@ KIND = "solution"
 
 def save(solution: Solution, path: str | PathLike[str], overwrite: bool = False) -> None:
     """Write `solution` atomically. Of the user's code, only its place in the problem is kept."""
-    if not overwrite:
-        refuse_existing(path)
     forward = solution
     if solution.backward:
         # The plan's own problem, where it has one, so that the file holds it once.
@@ -33,4 +30,4 @@ def save(solution: Solution, path: str | PathLike[str], overwrite: bool = False)
     for _, node in walk(solution.plan, "plan"):
         if isinstance(node, Module) and is_user_code(node) and id(node) not in in_problem:
             given["net"] = type(node)
-    storage.write(path, tree, KIND, given)
+    storage.write(path, tree, KIND, given, overwrite)

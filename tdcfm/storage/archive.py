@@ -19,7 +19,11 @@ VERSION = 1
 
 
 def write(
-    path: str | os.PathLike[str], tree: Any, kind: str, given: Mapping[str, object] | None = None
+    path: str | os.PathLike[str],
+    tree: Any,
+    kind: str,
+    given: Mapping[str, object] | None = None,
+    overwrite: bool = True,
 ) -> None:
     """Write `tree` to `path` atomically, as a file of this `kind` ("solution", "checkpoint").
 
@@ -30,7 +34,7 @@ def write(
     root = encoder.encode(tree, kind)
     contents = {"version": VERSION, "kind": kind, "tree": root, "parts": encoder.parts}
     contents["sha256"] = _checksum(contents, encoder.tensors)
-    write_atomically(path, save(encoder.tensors, {"tdcfm": json.dumps(contents)}))
+    write_atomically(path, save(encoder.tensors, {"tdcfm": json.dumps(contents)}), overwrite)
 
 
 def read(path: str | os.PathLike[str], kind: str, given: Mapping[str, object] | None = None) -> Any:

@@ -12,9 +12,12 @@ def write_atomically(path: str | os.PathLike[str], data: bytes, overwrite: bool 
 
     A kill, a power cut or a full disk leaves an earlier file at `path` as it was.
     """
-    if not overwrite:
-        refuse_existing(path)
     target = Path(path).resolve()
+    if not overwrite and target.exists():
+        # Under torchrun every process may save the one solution under one name.
+        if target.is_file() and target.stat().st_size == len(data) and target.read_bytes() == data:
+            return
+        refuse_existing(path)
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}{UNFINISHED}")
     target.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -12,13 +12,14 @@ from tdcfm.geometry.shape import length
 from tdcfm.interactions.guard import KEEP_OUT_MARGIN
 from tdcfm.interpolants import Scene
 from tdcfm.interpolants.optimised import CROSSING_DIMS
-from tdcfm.interpolants.routes import Terrain, find_routes, on_clock
+from tdcfm.interpolants.routes import find_routes
+from tdcfm.interpolants.terrain import Terrain, on_clock
 from tdcfm.problem import Problem
-from tdcfm.tune import P
 
 if TYPE_CHECKING:
     from tdcfm.solvers.fbsde.solver import FBSDESolver
 
+PAIRS, PAIRS_IN_MANY_DIMS, WARM_UP, UPDATES = 6144, 16384, 450, 175
 PATH_NUMBERS = 2**26  # in one array of training paths: 256 MB in float32
 FEWEST_STEPS, MOST_STEPS = 100, 2000  # that the solver chooses for itself
 TRAINING_STEPS = (24, 300)  # training takes a coarser clock than sampling to stay within memory
@@ -46,35 +47,37 @@ class Budget:
         steps = problem.steps or _steps(problem, ends, blobs)
         high = problem.dim > CROSSING_DIMS
         intricate = max(len(each.means) for each in blobs) > 1 or problem.uses_population
-        size = P("size", 2 if intricate else 1)
-        fewest, most = TRAINING_STEPS
-        pairs = solver.pairs or P("pairs", 4096) * (4 if high else size)
-        training_steps = min(steps, most, max(fewest, PATH_NUMBERS // (pairs * problem.dim)))
-        if high and problem.walls:
-            training_steps = max(training_steps, min(steps, FEWEST_STEPS))
+        size = 2 if intricate else 1
+        wanted = PAIRS_IN_MANY_DIMS if high else size * PAIRS
+        training_steps = _training_steps(problem, steps, solver.pairs or wanted)
         numbers = (training_steps + 1) * problem.dim
-        pairs = solver.pairs or min(
-            pairs
-            * FEWEST_STEPS
-            // max(training_steps, FEWEST_STEPS)
-            * (1 + (training_steps > 150)),
-            PATH_NUMBERS // numbers // (1 + problem.uses_population),
-        )
-        paths = solver.paths or max(pairs // P("pathdiv", 8), 32)
-        if max(pairs, paths) * numbers > MAX_NUMBERS / 8:
+        # A longer clock has more points in each path, so fewer paths do.
+        wanted = min(wanted, wanted * 150 // training_steps)
+        room = PATH_NUMBERS // numbers // (1 + problem.uses_population)
+        pairs = solver.pairs or min(wanted, room)
+        paths = solver.paths or max(pairs // 10, 32)
+        if max(pairs, paths) > (most := MAX_NUMBERS // 8 // numbers):
             raise ValueError(
-                f"{max(pairs, paths):,} paths of {training_steps} steps in {problem.dim} dimensions "
-                f"would not fit in memory; ask for at most {MAX_NUMBERS // 8 // numbers:,}"
+                f"{max(pairs, paths):,} paths of {training_steps} steps in {problem.dim} "
+                f"dimensions would not fit in memory; ask for at most {most:,}"
             )
         return cls(
             steps,
             training_steps,
-            rounds=solver.rounds or (P("rounds", 3) if high else 1),
+            rounds=solver.rounds or (3 if high else 1),
             pairs=pairs,
             paths=paths,
-            warm_up=P("warm", 400) * size if solver.warm_up is None else solver.warm_up,
-            updates=solver.updates or P("upd", 150) * size,
+            warm_up=size * WARM_UP if solver.warm_up is None else solver.warm_up,
+            updates=solver.updates or size * UPDATES,
         )
+
+
+def _training_steps(problem: Problem, steps: int, pairs: int) -> int:
+    """As many of the steps as memory allows; walls need a fine clock more than they need pairs."""
+    fewest, most = TRAINING_STEPS
+    if problem.walls:
+        fewest = FEWEST_STEPS
+    return min(steps, most, max(fewest, PATH_NUMBERS // (pairs * problem.dim)))
 
 
 def _steps(problem: Problem, ends: list[torch.Tensor], blobs: list[Blobs]) -> int:

@@ -13,7 +13,7 @@ INSTANTS = 16
 def unsettled(plan: NeuralPlan, paths: Tensor) -> dict[str, float]:
     """Compare the crowd that the plan assumes with the one that its own paths make.
 
-    The residual is what the difference does to a path's cost, in nats, sampling noise included;
+    The residual is what the difference does to a path's cost, in nats, with some sampling noise;
     the scale is how much the crowd's part of that cost varies between agents.
     """
     problem, residual, scale = plan.problem, 0.0, 0.0
@@ -25,9 +25,11 @@ def unsettled(plan: NeuralPlan, paths: Tensor) -> dict[str, float]:
         residual += float((after - before - (after - before).mean()).abs().mean())
         scale += float((after - after.mean()).abs().mean())
         if problem.dynamics.uses_population:
-            before, after = (problem.base_drift(t, x, crowd) for crowd in (assumed, made))
+            # The two halves of the crowd have their own noise, which cancels in a product.
+            crowds = (assumed, *map(Population, x.tensor_split(2)))
+            before, one, other = (problem.base_drift(t, x, crowd) for crowd in crowds)
             price = 1 / (2 * problem.dynamics.noise(t) ** 2 * len(x))
-            residual += price * float((after - before).square().sum())
-            scale += price * float(after.square().sum())
+            residual += price * max(float(((one - before) * (other - before)).sum()), 0.0)
+            scale += price * float(before.square().sum())
     dt = problem.horizon / INSTANTS
     return {"mean_field_residual": residual * dt, "mean_field_scale": scale * dt}

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tdcfm.blobs import Blobs
+from tdcfm.blobs import FEW_DIMS, Blobs, principal_axes
 from tdcfm.marginals import Marginal, Samples
 from tdcfm.problem import Problem
 
@@ -26,7 +26,7 @@ def draw_evenly(problem: Problem, end: Marginal, n: int, like: Tensor) -> Tensor
 
 
 def repaired(problem: Problem, end: Marginal, paths: Tensor) -> Tensor:
-    """Paths (instants, n, d) sheared and resampled until their last points fit `end` blob by blob."""
+    """Paths (instants, n, d) sheared and resampled so that they finish on `end`, blob by blob."""
     shift, weights = _correction(problem, end, paths[-1])
     paths.addcmul_(
         torch.linspace(0, 1, len(paths), dtype=torch.float64).to(paths)[:, None, None], shift
@@ -36,7 +36,7 @@ def repaired(problem: Problem, end: Marginal, paths: Tensor) -> Tensor:
 
 
 def _correction(problem: Problem, end: Marginal, points: Tensor) -> tuple[Tensor, Tensor]:
-    """Shifts (n, d) and weights (n,) that give points the end's moments and shares, blob by blob."""
+    """Shifts (n, d) and weights (n,) that give each blob the end's moments and share."""
     count = min(200_000, DRAWN_NUMBERS // problem.dim)
     truth = _draw(problem, end, count).to(points)
     blobs = Blobs.fit(truth[:8192], most=16)
@@ -45,7 +45,25 @@ def _correction(problem: Problem, end: Marginal, points: Tensor) -> tuple[Tensor
     stretch = (wanted.variances / found.variances).sqrt().clamp(0, 2)
     shift = shares @ (wanted.means - stretch * found.means) + (shares @ stretch - 1) * z
     weights = shares @ (wanted.log_weights - found.log_weights).exp()
+    if problem.dim > FEW_DIMS:
+        deviations = (_deviations(wanted, v) for v in (z + shift, blobs.local(truth[:8192])))
+        shift += _evened(*deviations) * (shares @ wanted.variances.sqrt())
     return shift if blobs.axes is None else shift @ blobs.axes.T, weights
+
+
+def _deviations(blobs: Blobs, z: Tensor) -> Tensor:
+    """How many standard deviations local points (n, d) lie from their blobs."""
+    shares = blobs.joint(z).softmax(0).T
+    return (z - shares @ blobs.means) / (shares @ blobs.variances.sqrt())
+
+
+def _evened(found: Tensor, wanted: Tensor) -> Tensor:
+    """The shift that mends an excess spread along directions between the axes."""
+    axes = principal_axes(found)
+    if axes is None:
+        return torch.zeros_like(found)
+    found, wanted = found @ axes, wanted @ axes
+    return found * ((wanted.std(0) / found.std(0)).nan_to_num(1).clamp(0, 2) - 1) @ axes.T
 
 
 def _draw(problem: Problem, end: Marginal, n: int) -> Tensor:
@@ -61,6 +79,6 @@ def _draw(problem: Problem, end: Marginal, n: int) -> Tensor:
     blurred = points + (shift if blobs.axes is None else shift @ blobs.axes.T)
     t = 0.0 if end is problem.source else problem.horizon
     for wall in problem.walls:
-        ends = (wall.local(t, v.to(problem.dtype)) for v in (points, blurred))
-        blurred = torch.where(wall.shape.touches(*ends)[:, None], points, blurred)
+        here, there = (wall.local(t, v.to(problem.dtype)) for v in (points, blurred))
+        blurred = torch.where(wall.shape.touches(here, there)[:, None], points, blurred)
     return blurred

@@ -77,7 +77,7 @@ class Side:
     @torch.no_grad()
     def transitions(self, paths: Tensor, drifts: Tensor) -> Record:
         """A record of the policy's steps, with their TD targets."""
-        problem, dt = self.plan.problem, self.clock.dt
+        dt = self.clock.dt
         kept = max(1, RECORD_NUMBERS // 4 // paths[:, 0].numel())
         x, drifts = paths[:, :kept], drifts[:, :kept]
         t = self.ordered(x.new_tensor(self.clock.times))
@@ -134,7 +134,7 @@ class Side:
     def _divergence(
         self, steps: Transitions, t: Tensor, x: Tensor, around: Tensor, later: Tensor
     ) -> Tensor:
-        """div(sigma Z-hat - f). What comes through the surroundings may jump, so it is differenced."""
+        """div(sigma Z-hat - f). The surroundings may jump, so their part is differenced."""
 
         def control(x: Tensor, around: Tensor = around) -> Tensor:
             encoded = self.net.encode(t, x[:, None], around[:, None])[:, 0]

@@ -16,12 +16,12 @@ from tdcfm.solvers.fbsde.optimiser import Soap
 from tdcfm.solvers.fbsde.plan import NeuralPlan
 from tdcfm.solvers.fbsde.replay import Draw, Record, draws
 from tdcfm.solvers.fbsde.stragglers import LESSON_WEIGHT, off_schedule
-from tdcfm.tune import P
 
 if TYPE_CHECKING:
     from tdcfm.solvers.fbsde.solver import FBSDESolver
 
 RAMP = 20  # updates over which the learning rate rises; it then falls to zero
+POINTS_PER_STEP = 12  # in a batch: beside the bridges' quiet targets, noisy steps deserve less time
 
 
 class Diverged(ArithmeticError):
@@ -85,10 +85,8 @@ class Learner:
             sources["bridges"] = self._matches()
         replay = self.replay[backward]
         replay[:] = [*replay, side.transitions(paths, drifts)][-solver.memory :]
-        # Beside flow matching's quiet targets, the steps' noisy ones deserve less of the time.
-        size = team.share(
-            solver.batch // (P("sb", 12) if "bridges" in self.uses and self.budget.warm_up else 1)
-        )
+        matching = "bridges" in self.uses and self.budget.warm_up
+        size = team.share(solver.batch // (POINTS_PER_STEP if matching else 1))
         for name, records in (("on_policy", replay[-1:]), ("replay", replay)):
             if name in self.uses:
                 sources[name] = draws(records, size, steps=True, raw=solver.divergence is not None)

@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 
 from tdcfm.team import Team
-from tdcfm.tune import P
 
-MOMENTUM, MEMORY = P("b1", 0.95), P("b2", 0.99)
-REFRESH = P("refresh", 40)  # updates between new eigenbases
+MOMENTUM, MEMORY = 0.95, 0.99
+REFRESH = 40  # updates between new eigenbases
 WIDEST = 512  # side of a matrix that still gets one
 
 
@@ -36,7 +35,9 @@ class Soap:
             for side in (0, 1)
             if rotate and p.ndim == 2 and 1 < p.shape[side] <= WIDEST
         }
-        self._views = [(self.work[i], side, *pair) for (i, side), pair in self.sides.items()]
+        self._views = [
+            (self.work[i], side, both[0], both[1]) for (i, side), both in self.sides.items()
+        ]
         for _, _, moment, _ in self._views:
             moment.zero_()
 

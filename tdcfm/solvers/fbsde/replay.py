@@ -10,7 +10,7 @@ from torch import Tensor
 from tdcfm.nets import ValueNet
 
 ENCODED_AT_ONCE = 2**18  # numbers in the points of one call, which then stays in the cache
-DRAWN_AT_ONCE = 16  # batches
+DRAWN_AT_ONCE = 2**20  # numbers; several small batches share the cost of a draw
 
 
 class Record:
@@ -58,18 +58,19 @@ def draws(
 ) -> Iterator[Draw]:
     """Endless batches, to which each record gives in proportion to its rows."""
     inputs, total = records[0].inputs, sum(len(record.rows) for record in records)
+    batches = min(max(DRAWN_AT_ONCE // (size * records[0].rows.shape[1]), 1), 16)
     while True:
         parts = []
         for record in records:
             count = max(1, round(size * len(record.rows) / total))
             rows = len(record.rows) - steps * record.paths
-            index = torch.randint(rows, (DRAWN_AT_ONCE * count,), device=record.rows.device)
+            index = torch.randint(rows, (batches * count,), device=record.rows.device)
             found = [record.rows.index_select(0, index)]
             if steps:
                 found.append(record.rows.index_select(0, index + record.paths)[:, :inputs])
             if raw:
                 found += [*record.raw(index), record.raw(index + record.paths)[2]]
-            parts.append([part.unflatten(0, (DRAWN_AT_ONCE, count)) for part in found])
+            parts.append([part.unflatten(0, (batches, count)) for part in found])
         for first, *rest in zip(
             *(torch.cat(same, 1) for same in zip(*parts, strict=True)), strict=True
         ):

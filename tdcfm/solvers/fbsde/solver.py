@@ -15,17 +15,13 @@ from tdcfm.problem import Problem
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Run, Solver, check_place
 from tdcfm.solvers.fbsde.training import Training
-from tdcfm.tune import P
 
 MOST = 10_000_000  # of any count among the settings
 
 
 def _default_loss() -> Loss:
-    return (
-        FlowMatching()
-        + P("ipf", 0.05) * IPF()
-        + P("td", 0.2) * TD(value=P("tdv", 0.003), density=1.0, single_step=P("tds", 0.1))
-    )
+    # Flow matching's targets are far less noisy than those of single steps, so it leads.
+    return FlowMatching() + 0.05 * IPF() + 0.2 * TD(value=0.003, density=1.0, single_step=0.1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +39,7 @@ class FBSDESolver(Solver):
         stages: Each runs the forward policy and trains the backward one, then the other way round.
         updates: Gradient steps in each half of a stage.
         warm_up: Gradient steps of flow matching alone, before the first stage.
-        rounds: Warm-ups, each on the pairs of the one before. One up to three dimensions, else three.
+        rounds: Warm-ups, each on the pairs of the last. One up to three dimensions, else three.
         pairs: Bridges for each warm-up.
         paths: Paths of the policy in each half of a stage.
         memory: Stages whose paths stay in the replay buffers.
@@ -59,16 +55,16 @@ class FBSDESolver(Solver):
     coupling: Coupling = field(default_factory=ExactOT)
     net: Callable[[Frame], ValueNet] = GuidedNet
     divergence: Divergence | None = None
-    stages: int = P("stages", 2)
+    stages: int = 2
     updates: int | None = None
     warm_up: int | None = None
     rounds: int | None = None
     pairs: int | None = None
     paths: int | None = None
     memory: int = 4
-    batch: int = P("batch", 1024)
-    learning_rate: float = P("lr", 0.01)
-    optimiser: str = P("opt", "soap")
+    batch: int = 1024
+    learning_rate: float = 0.015
+    optimiser: str = "soap"
     device: str = "cpu"
     dtype: Any = None
 

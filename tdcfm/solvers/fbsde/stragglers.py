@@ -7,11 +7,10 @@ wall. Their points, read at the wrong time and with speeds scaled to suit, do.
 import torch
 
 from tdcfm.interpolants import Bridges
-from tdcfm.tune import P
 
-SHARE = P("ss", 0.1)  # of the paths
+SHARE = 0.1  # of the paths
 DELAY = 0.6  # at most this share of t (1 - t / T)
-LESSON_WEIGHT = P("swt", 0.05)  # small, so that real bridges prevail wherever there are any
+LESSON_WEIGHT = 0.05  # small, so that real bridges prevail wherever there are any
 
 
 def off_schedule(bridges: Bridges) -> Bridges | None:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tdcfm import storage
 from tdcfm.interpolants import Bridges, Scene
+from tdcfm.interpolants.base import CROWD_PARTICLES
 from tdcfm.nets import Frame
 from tdcfm.problem import Problem
 from tdcfm.randomness import seeded
@@ -57,7 +58,8 @@ class Training:
         self._resume()
         self.run.callback(Progress(len(self.history), tasks))
         diagnostics = self._work(tasks)
-        diagnostics["seconds"] = time.perf_counter() - started
+        seconds = torch.tensor([time.perf_counter() - started], dtype=torch.float64, device="cpu")
+        diagnostics["seconds"] = float(self.team.follow(seconds))
         plan = self.learner.plan
         plan.net.requires_grad_(False)
         return Solution(self.problem, plan, plan.steps, "FBSDESolver", self.history, diagnostics)
@@ -78,7 +80,8 @@ class Training:
             if not self.problem.uses_population:
                 return {}
             with seeded(self.run.seed, "crowd", self.team.rank):
-                paths, _ = self.learner.simulate(False, self.team.share(self.budget.pairs // 2))
+                n = self.team.share(min(self.budget.pairs, CROWD_PARTICLES))
+                paths, _ = self.learner.simulate(False, n)
                 return unsettled(self.learner.plan, self.scene.crowd_sample(paths))
         except Diverged:
             if sound is not None:
@@ -106,14 +109,13 @@ class Training:
         self.learner = Learner(self.solver, budget, self.scene, frame, crowd, total)
 
     def _bridges(self, number: int) -> Bridges:
-        """At first between the coupling's pairs, and then between those of the last round's policy."""
+        """Between the coupling's pairs at first, then between those of the last round's policy."""
         problem, solver, n = self.problem, self.solver, self.budget.pairs
         n = self.team.share(n if number == self.budget.rounds - 1 else n // 2)
         if number == 0:
-            ends = (
-                draw_evenly(problem, end, n, self.like) for end in (problem.source, problem.target)
-            )
-            x0, x1 = solver.coupling.pair(*ends, sum(self.scene.clock.variance))
+            x0 = draw_evenly(problem, problem.source, n, self.like)
+            x1 = draw_evenly(problem, problem.target, n, self.like)
+            x0, x1 = solver.coupling.pair(x0, x1, sum(self.scene.clock.variance))
             return solver.interpolant.connect(self.scene, x0, x1)
         self.learner.bridges.clear()
         halves = []
@@ -129,8 +131,8 @@ class Training:
         if self.run.checkpoint is None:
             return
         plan = self.learner.plan
-        state = {"identity": self.identity, "history": self.history, "frame": plan.net.frame}
-        state |= {"crowd": plan.crowd, "learner": self.learner.state()}
+        state: dict[str, Any] = {"identity": self.identity, "history": self.history}
+        state |= {"frame": plan.net.frame, "crowd": plan.crowd, "learner": self.learner.state()}
         if self.team.leads:
             storage.write(self.run.checkpoint, state, "checkpoint")
 

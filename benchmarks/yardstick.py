@@ -1,0 +1,64 @@
+"""What torchcfm takes on the ends of `gmm`, blind to the walls: `python -m benchmarks.yardstick`.
+
+Both methods train nets of 3 x 64 for 20,000 updates on batches of 256. Every update costs the same,
+so a few hundred are timed.
+"""
+
+import time
+from functools import cache
+
+import torch
+from torchcfm import ConditionalFlowMatcher, SchrodingerBridgeConditionalFlowMatcher
+from torchcfm.models import MLP
+
+import tdcfm
+
+UPDATES, TIMED, UNTIMED, BATCH = 20_000, 500, 20, 256
+
+
+@cache
+def bridge_matching():
+    """Seconds to fit a flow and a score, with every batch paired by exact transport."""
+    matcher, nets = SchrodingerBridgeConditionalFlowMatcher(sigma=1.0), _nets(2)
+
+    def loss(x0, x1):
+        t, x, velocity, noise = matcher.sample_location_and_conditional_flow(x0, x1, None, True)
+        flow, score = (net(torch.column_stack([x, t])) for net in nets)
+        score = score * matcher.compute_lambda(t).unsqueeze(1)
+        return torch.mean((flow - velocity) ** 2 + (score + noise) ** 2)
+
+    return _seconds(loss, nets)
+
+
+@cache
+def flow_matching():
+    """Seconds to fit a flow on independent pairs, which solves no transport problem."""
+    matcher, nets = ConditionalFlowMatcher(), _nets(1)
+
+    def loss(x0, x1):
+        t, x, velocity = matcher.sample_location_and_conditional_flow(x0, x1)
+        return torch.mean((nets[0](torch.column_stack([x, t])) - velocity) ** 2)
+
+    return _seconds(loss, nets)
+
+
+def _nets(count):
+    return torch.nn.ModuleList([MLP(2, time_varying=True) for _ in range(count)])
+
+
+def _seconds(loss, nets):
+    problem, adam = tdcfm.presets.gmm(), torch.optim.Adam(nets.parameters())
+    ends = [
+        end.sample((UNTIMED + TIMED) * BATCH).float() for end in (problem.source, problem.target)
+    ]
+    stamps = []
+    for x0, x1 in zip(*(points.split(BATCH) for points in ends), strict=True):
+        stamps.append(time.perf_counter())
+        adam.zero_grad()
+        loss(x0, x1).backward()
+        adam.step()
+    return (time.perf_counter() - stamps[UNTIMED]) * UPDATES / TIMED
+
+
+if __name__ == "__main__":
+    print(f"Bridge matching: {bridge_matching():.0f} s. Flow matching: {flow_matching():.0f} s.")
