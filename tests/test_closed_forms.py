@@ -10,7 +10,7 @@ from linear_quadratic import moments
 import tdcfm
 from tdcfm.couplings import Entropic, Independent
 from tdcfm.interactions import Entropy, Pairwise, StateCost
-from tdcfm.interpolants import BrownianBridge, Linear
+from tdcfm.interpolants import BrownianBridge, Linear, TrajectoryOptimised
 from tdcfm.losses import IPF, TD
 from tdcfm.nets import PlainNet
 from tdcfm.sde import Brownian, CosineSchedule, LinearDrift, MeanField
@@ -133,3 +133,13 @@ def test_the_papers_settings():
 def test_a_closed_form_interpolant_says_when_it_cannot_be_right(interpolant, dynamics):
     with pytest.raises(ValueError, match="TrajectoryOptimised"):
         tdcfm.solve(on_a_line(None, dynamics), tdcfm.FBSDESolver(interpolant=interpolant))
+
+
+def test_opinions_split_when_left_alone_and_not_under_control():
+    problem = tdcfm.presets.opinion(2)
+    alone = problem.left_alone(2000)
+    along = alone @ torch.linalg.eigh(alone.T.cov()).eigenvectors[:, -1]
+    assert (along.abs() < 0.3 * along.std()).double().mean() < 0.02
+    solver = tdcfm.FBSDESolver(interpolant=TrajectoryOptimised(0.3), **SMALL | {"pairs": 1024})
+    end = tdcfm.solve(problem, solver).sample(4000, seed=0, times=[3.0]).x[0]
+    assert torch.linalg.eigvalsh(end.T.cov()).tolist() == pytest.approx([3, 3], rel=0.15)

@@ -108,3 +108,18 @@ def test_a_target_that_is_walled_in_is_refused():
     ring = Disc([4, 0], 2.5) & ~Disc([4, 0], 2.0)
     with pytest.raises(ValueError, match="reach"):
         tdcfm.solve(across(Obstacle(ring)), tdcfm.FBSDESolver())
+
+
+def test_a_thin_wall_with_a_weight_is_not_jumped():
+    fence = Box([-0.02, -30], [0.02, 4])
+    solution = tdcfm.solve(across(Obstacle(fence, weight=1500), steps=100), MODEST)
+    x = solution.sample(2000, seed=0).x
+    crossing = x[..., 0].abs().argmin(0)
+    assert (x[crossing, torch.arange(2000), 1] > 3.5).double().mean() > 0.99
+    assert solution.report().converged
+
+
+def test_a_tight_corner_does_not_make_agents_late():
+    wall = Box([-0.05, -50], [0.05, 2]) | Box([-0.05, 3], [0.05, 50])
+    end = tdcfm.solve(across(Obstacle(wall), sigma=0.5), MODEST).sample(4000, seed=0).x[-1]
+    assert (end.mean(0) - torch.tensor([4, 0])).norm() < 0.08

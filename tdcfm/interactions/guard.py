@@ -17,10 +17,8 @@ from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.sde.clock import Clock
 
 KEEP_OUT_MARGIN = 4.2  # step noises: about one touch in 100,000 steps spent against a wall
-LEARNED = 0.75  # share of a margin that bridges keep, and so teach the net
-# The push sets in over this many step noises: at a wall to keep out of, and at a wall with a
-# weight in a passage and in the open, where a wide berth is cheap.
-ONSET, TIGHT_ONSET, OPEN_ONSET = 0.5, 0.33, 0.83
+TIGHT = 0.75  # share of a weighted wall's margin that is kept where room is dear
+ONSET = 0.33  # step noises over which the push sets in; twice that where room is cheap
 OPEN = 12.0  # step noises of free ground that count as the open
 REACH = 3.0  # step noises beyond the margin, where the push has died away
 
@@ -45,7 +43,7 @@ class Guard:
         dt, noise = self.clock.dt, self.clock.variance[self.clock.step_at(t)] ** 0.5
         move = drift * dt
         for wall in self._walls():
-            room = margin(wall, dt) * noise * (1 if wall.weight is None else LEARNED)
+            room = margin(wall, dt) * noise
             rows = _within(wall, t + dt, x, length(move) + room + REACH * noise)
             if rows is None:
                 continue
@@ -58,16 +56,18 @@ class Guard:
             move[rows] = safe
         return move / dt
 
-    def velocity(self, t: float, x: Tensor, velocity: Tensor) -> Tensor:
-        """The nearest velocity that cannot reach a wall within half a step."""
+    def velocity(self, t: float, x: Tensor, velocity: Tensor, berth: float = 0.3) -> Tensor:
+        """The nearest velocity that cannot reach a wall within half a step.
+
+        It also stops `berth` step noises short of walls that must be kept out of.
+        """
         dt, noise = self.clock.dt, self.clock.variance[self.clock.step_at(t)] ** 0.5
         move = velocity * dt
         for wall in self._walls():
-            rows = _within(wall, t + dt, x, length(move) + noise)
+            least = (berth if wall.weight is None else 0.3) * noise
+            rows = _within(wall, t + dt, x, length(move) + least + noise)
             if rows is not None:
-                move[rows] = _short_of(
-                    wall, t, dt, x[rows], move[rows], least=0.3 * noise, share=2.0
-                )
+                move[rows] = _short_of(wall, t, dt, x[rows], move[rows], least, share=2.0)
         return move / dt
 
     def step(self, t: float, x: Tensor, velocity: Tensor) -> Tensor:
@@ -111,11 +111,12 @@ def _short_of(
 def _push(wall: Obstacle, t: float, x: Tensor, room: float, noise: float) -> Tensor:
     """The shift that gives a point `room`, or centres it where a passage is narrower."""
     distance, normal = wall.distance_and_normal(t, x)
-    onset = torch.full_like(distance, ONSET)
+    onset, lacking = torch.full_like(distance, ONSET), room - distance
     if wall.weight is not None:
         free = (wall.distance(t, x + OPEN * noise * normal) - distance) / (OPEN * noise)
-        onset = TIGHT_ONSET + (OPEN_ONSET - TIGHT_ONSET) * free.clamp(0, 1).square()
-    wanted = softplus((room - distance) / (noise * onset)) - softplus(-REACH / onset)
+        free = (free / 0.7).clamp(0, 1).square()  # a shape may understate its distance
+        onset, lacking = onset * (1 + free), lacking - room * (1 - TIGHT) * (1 - free)
+    wanted = softplus(lacking / (noise * onset)) - softplus(-REACH / onset)
     wanted = (noise * onset * wanted).clamp_min(0)
     gained = wall.distance(t, x + wanted[:, None] * normal) - distance
     return ((wanted + gained.minimum(wanted)) / 2).clamp_min(0)[:, None] * normal

@@ -13,14 +13,14 @@ from torch.nn.functional import huber_loss
 
 from tdcfm.geometry.shape import length
 from tdcfm.interactions import Obstacle
-from tdcfm.interactions.guard import LEARNED, margin
+from tdcfm.interactions.guard import TIGHT, margin
 from tdcfm.interpolants.base import Scene
 from tdcfm.population import Population
 
 SMOOTH_INSTANTS = 18
 STIFFNESS = 16.0  # nats for each step noise by which a step ends inside a wall's margin
 SLACK = 0.3  # step noises by which bridges press into that margin
-FORBIDDEN = 1e5  # nats for a step that touches a shape that must be kept out of
+FORBIDDEN = 1e5  # nats for a step that touches a wall
 
 
 class Action:
@@ -56,10 +56,17 @@ class Action:
             room = obstacle.distance(self.times, x.mT)
             total += self._crossing(obstacle, x[:-1], x[1:], room[:-1], room[1:])
             if obstacle.is_wall(self.problem.horizon):
-                wanted = LEARNED * margin(obstacle, self.problem.horizon / self.scene.steps) + SLACK
-                depth = (wanted - room[:-1] / self.step_noise).clamp_min_(0)
+                depth = self._depth(obstacle, room)
                 zero = depth.new_zeros(()).expand_as(depth)
                 total += STIFFNESS * huber_loss(depth, zero, reduction="none")
+        return total
+
+    def way_out(self, x: Tensor) -> Tensor:
+        """The shift (steps, d, n) that takes the start of each step out of the walls' margins."""
+        total = torch.zeros_like(x[:-1])
+        for wall in self.problem.walls:
+            room, normal = wall.distance_and_normal(self.times, x.mT)
+            total += (self._depth(wall, room) * self.step_noise)[:, None] * normal[:-1].mT
         return total
 
     def fields(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,6 +104,12 @@ class Action:
             extra -= self._crossing(obstacle, x[:-1], ends, room[:-1], room[1:])
         return extra
 
+    def _depth(self, wall: Obstacle, room: Tensor) -> Tensor:
+        """How many step noises inside the wall's margin each step (steps, n) starts."""
+        wanted = margin(wall, self.problem.horizon / self.scene.steps)
+        wanted = SLACK + wanted * (1 if wall.weight is None else TIGHT)
+        return (wanted - room[:-1] / self.step_noise).clamp_min_(0)
+
     def _at(self, rows: list[int], function: Any, x: Tensor) -> Tensor:
         each = zip(rows, x[rows].mT.contiguous(), strict=True)
         return torch.stack([function(self.times[k], points, self.crowds[k]) for k, points in each])
@@ -111,7 +124,7 @@ class Action:
         """The price of the time that straight steps spend inside, however thin the obstacle."""
         span = length((b - a).mT)
         # Only where the free balls round a step's ends do not overlap can it meet the surface.
-        if obstacle.weight is None:
+        if obstacle.weight is None or obstacle.is_wall(self.problem.horizon):
             return self._trespass(obstacle, a, b, room_a.relu() + room_b.relu() <= span)
         k, i = (room_a.abs() + room_b.abs() < span).nonzero().unbind(1)
         inside = (room_a < 0).to(a)

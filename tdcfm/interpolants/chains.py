@@ -10,6 +10,7 @@ from tdcfm.interpolants.action import FORBIDDEN, Action
 
 ACCEPTANCE = 0.5  # that the size of moves adapts to
 ROUTES = 8
+PRESSED = 0.05  # share of paths well inside a margin, from which they are lifted out
 
 
 class Blocks:
@@ -119,15 +120,30 @@ class Chains:
         wanted = torch.randint(len(routes), (len(bends),), device=x.device)
         shift = routes[wanted] - routes[_nearest(bends, routes)]
         proposal = x + shift.T.reshape(x.shape)
-        before, field, slope = self._costs()
-        speeds = proposal.diff(dim=0).square() - x.diff(dim=0).square()
-        extra = (speeds / (2 * action.variance)).sum(1) + action.obstacles(proposal) - before
-        if slope is not None:
-            extra += action.fields(proposal)[0] - field
         # The way back is only proposed from the route that the path was sent to.
-        accepted = _accept(extra.sum(0)) & (_nearest(bends + shift, routes) == wanted)
+        accepted = _accept(self._extra_cost(proposal)) & (_nearest(bends + shift, routes) == wanted)
         self.x = torch.where(accepted, proposal, x)
         self.forget()
+
+    def ease(self) -> bool:
+        """Lift paths out of the walls' margins where that is cheaper; whether many were in them.
+
+        Random moves do this too slowly at a tight corner. It only descends, so it is for burn-in.
+        """
+        x, steps = self.x, len(self.x) - 1
+        shifts = self.action.way_out(x)
+        depth = (shifts.square().sum(1).sqrt() / self.action.step_noise)[1:]
+        if (depth.amax(0) > 1).float().mean() < PRESSED:
+            return False
+        peak = 1 + (depth * torch.rand_like(depth)).argmax(0)
+        width = 2 * (steps / 4) ** torch.rand_like(x[0, 0])
+        gap = torch.arange(steps + 1).to(x)[:, None] - peak
+        tent = (1 + gap / width.minimum(peak)).minimum(1 - gap / width.minimum(steps - peak))
+        shift = shifts.gather(0, peak.expand_as(x[:1]))
+        proposal = x + tent.clamp_min(0)[:, None] * shift
+        self.x = torch.where(self._extra_cost(proposal) < 0, proposal, x)
+        self.forget()
+        return True
 
     def drop_trespassers(self) -> None:
         """Replace the few paths that are stuck through a wall by copies of others."""
@@ -140,6 +156,15 @@ class Chains:
     def slope(self) -> Tensor | None:
         """The gradient of the action's smooth part, if it has one."""
         return self._costs()[2]
+
+    def _extra_cost(self, proposal: Tensor) -> Tensor:
+        """How much less likely each proposed path (n,) is, in nats."""
+        action, (before, field, slope) = self.action, self._costs()
+        speeds = proposal.diff(dim=0).square() - self.x.diff(dim=0).square()
+        extra = (speeds / (2 * action.variance)).sum(1) + action.obstacles(proposal) - before
+        if slope is not None:
+            extra += action.fields(proposal)[0] - field
+        return extra.sum(0)
 
     def _costs(self) -> tuple[Tensor, Tensor, Tensor | None]:
         if self._obstacles is None:

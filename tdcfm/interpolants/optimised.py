@@ -16,6 +16,7 @@ from tdcfm.interpolants.terrain import on_clock
 from tdcfm.problem import Problem
 
 COARSEST = 12  # steps
+LIFTS = 12  # at most, on each clock
 CROSSING_DIMS = 3  # above this, no two paths come close enough to exchange their futures
 PART_NUMBERS = 2**21  # in the paths that move together; larger arrays are slow to allocate
 SWEEPS, FEWEST_SWEEPS = 30, 6  # on the coarsest clock, and on any
@@ -83,10 +84,14 @@ class _Sampler:
         self.parts = [Chains(self.action, piece.mT.contiguous()) for piece in pieces]
 
     def roughen(self, pins: list[int]) -> None:
-        """Give straight pieces their noise, before the crowd is first read from them."""
+        """Give straight pieces their noise and margins, before the crowd is first read from them."""
         has_fields, self.action.has_fields = self.action.has_fields, False
-        for chains in 2 * self.parts:
-            chains.shake(Blocks(pins, self.action.elapsed), boldness=10.0)
+        for chains in self.parts:
+            for _ in range(2):
+                chains.shake(Blocks(pins, self.action.elapsed), boldness=10.0)
+            for _ in range(LIFTS if self.scene.problem.walls else 0):
+                if not chains.ease():
+                    break
         self.action.has_fields = has_fields
 
     def refine(self, instants: list[int]) -> None:

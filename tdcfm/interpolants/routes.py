@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tdcfm.geometry.shape import length
+from tdcfm.interactions.obstacle import WALL_COST
 from tdcfm.interpolants.base import Scene
 from tdcfm.interpolants.roadmap import adopt, scatter, search
 from tdcfm.interpolants.terrain import TRIES, Terrain
@@ -41,10 +42,11 @@ def find_routes(scene: Scene, x0: Tensor, x1: Tensor) -> Tensor:
         found = search(terrain, a[:HUBS], b[:HUBS], scatter(terrain, a, b, axes, nodes, margin))
         if found is not None:
             return take(rows, *adopt(terrain, found, a, b))
-    if cost.isinf().double().mean() > 0.5 and any(wall.weight is None for wall in terrain.walls):
+    if cost.isinf().double().mean() > 0.5:
         raise ValueError(
             "the target cannot be reached: no way leads to it from the source between the "
-            "walls; open one, or lower the clearance"
+            "walls; open one, lower the clearance, or give a wall a weight of less than "
+            f"{WALL_COST / terrain.horizon:.3g} so that it can be crossed"
         )
     return routes
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tdcfm.nets.base import Fields, ValueNet, perceptron
 from tdcfm.nets.frame import Frame
-from tdcfm.nets.guide import Guess, Guide
+from tdcfm.nets.guide import Guide
 
 WALL_LENGTHS = (1.0, 3.0, 9.0, 27.0)  # in step noises
 CLOCK_INPUTS, WALL_INPUTS = 5, len(WALL_LENGTHS) + 5

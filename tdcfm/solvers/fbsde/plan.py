@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tdcfm.geometry.shape import nearer
 from tdcfm.interactions import Obstacle
-from tdcfm.interactions.guard import Guard
+from tdcfm.interactions.guard import KEEP_OUT_MARGIN, Guard
 from tdcfm.nets import Fields, Frame, ValueNet
 from tdcfm.population import Population
 from tdcfm.problem import Problem
@@ -63,7 +63,8 @@ class NeuralPlan(Plan):
     def velocity(self, t: float, x: Tensor) -> Tensor:
         fields, base, sigma = self._evaluate(t, x)
         velocity = base + sigma / 2 * (fields.control[:, 0] - fields.control[:, 1])
-        return self._guards[0].velocity(t, x, velocity)
+        # Nearer to a wall than the bridges go, the net has learned nothing.
+        return self._guards[0].velocity(t, x, velocity, berth=0.8 * KEEP_OUT_MARGIN)
 
     def log_density(self, t: float, x: Tensor) -> Tensor:
         return self._evaluate(t, x)[0].value.sum(1)
