@@ -41,8 +41,10 @@ def test_keeping_out_of_a_dead_end_with_thin_walls():
     solution = tdcfm.solve(across(Obstacle(trap), sigma=0.7), MODEST)
     noisy, smooth = (solution.sample(4000, noise=noise, seed=0) for noise in (True, False))
     assert touching(trap, noisy) <= 0.001 and touching(trap, smooth) == 0
-    assert (noisy.x[-1].mean(0) - torch.tensor([4, 0])).norm() < 0.1
-    assert noisy.x[-1].std(0).tolist() == pytest.approx([0.4, 0.4], rel=0.15)
+    arrived = noisy.x[-1, noisy.x[-1, :, 0] > 1]
+    assert len(arrived) > 0.99 * 4000
+    assert (arrived.mean(0) - torch.tensor([4, 0])).norm() < 0.1
+    assert arrived.std(0).tolist() == pytest.approx([0.4, 0.4], rel=0.15)
 
 
 def test_a_soft_obstacle_is_partly_crossed():

@@ -84,7 +84,7 @@ class _Sampler:
         self.parts = [Chains(self.action, piece.mT.contiguous()) for piece in pieces]
 
     def roughen(self, pins: list[int]) -> None:
-        """Give straight pieces their noise and margins, before the crowd is first read from them."""
+        """Give straight pieces their noise and margins, before the crowd is read from them."""
         has_fields, self.action.has_fields = self.action.has_fields, False
         for chains in self.parts:
             for _ in range(2):
