@@ -43,6 +43,11 @@ class Disc(Shape):
         reach = length(offset)
         return reach - self.radius, offset / reach[..., None]
 
+    def touches(self, a: Tensor, b: Tensor, clearance: float = 0.0) -> Tensor:
+        move, offset = b - a, a - self.center.to(a)
+        nearest = (-dot(offset, move) / dot(move, move)).nan_to_num(0).clamp(0, 1)
+        return length(offset.addcmul(nearest[..., None], move)) < self.radius + clearance
+
 
 @dataclass(frozen=True, eq=False)
 class Box(Shape):

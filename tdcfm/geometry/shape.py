@@ -49,7 +49,7 @@ class Shape(ABC):
         owner = torch.arange(len(a), device=a.device)
         for halving in range(HALVINGS + 1):
             # The free balls round the two ends vouch for the segment if they overlap.
-            doubtful = (room_a + room_b < length(b - a)) & ~touched[owner]
+            doubtful = ((room_a + room_b < length(b - a)) & ~touched[owner]).nonzero()[:, 0]
             owner, a, b, room_a, room_b = (v[doubtful] for v in (owner, a, b, room_a, room_b))
             if halving == HALVINGS or not len(owner):
                 break
@@ -100,6 +100,9 @@ class Union(Shape):
 
     def distance_and_normal(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return reduce(nearer, (part.distance_and_normal(x) for part in self.parts))
+
+    def touches(self, a: Tensor, b: Tensor, clearance: float = 0.0) -> Tensor:
+        return reduce(torch.logical_or, (part.touches(a, b, clearance) for part in self.parts))
 
 
 @dataclass(frozen=True, eq=False)

@@ -78,12 +78,8 @@ class GuidedNet(ValueNet):
         add = torch.addmm if self.place.ndim == 2 else torch.addcmul
         control = add(control, free, self.place).unflatten(1, (2, dim))
         if gates:
-            openings, ways = (
-                openings.unflatten(1, (gates, 2, 1)),
-                ways.unflatten(1, (gates, 1, dim)),
-            )
-            for opening, way in zip(openings.unbind(1), ways.unbind(1), strict=True):
-                control = torch.addcmul(control, opening, way)
+            openings, ways = openings.unflatten(1, (gates, 2)), ways.unflatten(1, (gates, dim))
+            control = torch.baddbmm(control, openings.mT, ways)
         return Fields(torch.addmm(value, levels, self.mix), control)
 
     def _active(self, vectors: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class Side:
         if not self.backward:
             return fields
         flow = None if fields.flow is None else -fields.flow
-        return Fields(fields.value.flip(1), fields.control.flip(1), flow)
+        return Fields(_swapped(fields.value), _swapped(fields.control), flow)
 
     def simulate(self, starts: Tensor) -> tuple[Tensor, Tensor]:
         """Paths from `starts`, and the drift of each step, on this side's clock."""
@@ -120,7 +120,7 @@ class Side:
             draw.columns[:, -kinds:],
         )
         if self.backward:
-            target, weight = (target.flip(1) if kinds == 2 else -target), weight.flip(1)
+            target, weight = (_swapped(target) if kinds == 2 else -target), _swapped(weight)
         return Matches(fields, target, weight)
 
     def _steps(self, before: Fields, after: Fields, draw: Draw) -> Transitions:
@@ -183,6 +183,11 @@ class Side:
         )
         anchor = (problem.target if self.backward else problem.source).log_prob(starts)
         return torch.stack([anchor - fields.value[:paths, 0] + other, anchor + own + other], -1)
+
+
+def _swapped(pairs: Tensor) -> Tensor:
+    """With the two directions' columns exchanged; `flip` is five times slower at that."""
+    return pairs.roll(1, 1)
 
 
 class _Picker:
