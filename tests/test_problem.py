@@ -51,6 +51,17 @@ def test_segments_touch_a_thin_wall_that_their_ends_miss():
     assert Box([0, -1], [1e-4, 1]).touches(a, b, clearance=0.2).tolist() == [True, True]
 
 
+@pytest.mark.parametrize("clearance", [0.0, 0.3])
+def test_the_formula_for_segments_and_discs_agrees_with_halving(clearance):
+    a, b = 2 * torch.randn(2, 2000, 3, generator=torch.Generator().manual_seed(0)).double()
+    b[:100] = a[:100]
+    discs = Disc([1, 0, 0], 1.2) | Disc([-2, 1, 0], 0.7)
+    exact, halved = (s.touches(a, b, clearance) for s in (discs, SignedDistance(discs.distance)))
+    assert 0.1 < exact.double().mean() < 0.9
+    assert (halved | ~exact).all()
+    assert (halved & ~exact).sum() <= 2  # halving counts a last doubt as a touch
+
+
 @pytest.mark.parametrize(
     ("build", "words"),
     [

@@ -19,7 +19,8 @@ from tdcfm.problem import Problem
 if TYPE_CHECKING:
     from tdcfm.solvers.fbsde.solver import FBSDESolver
 
-PAIRS, PAIRS_IN_MANY_DIMS, WARM_UP, UPDATES = 6144, 16384, 450, 175
+PAIRS, PAIRS_IN_MANY_DIMS, WARM_UP = 6144, 16384, 450
+UPDATES, FEWER_UPDATES = 175, 125
 PATH_NUMBERS = 2**26  # in one array of training paths: 256 MB in float32
 FEWEST_STEPS, MOST_STEPS = 100, 2000  # that the solver chooses for itself
 TRAINING_STEPS = (24, 300)  # training takes a coarser clock than sampling to stay within memory
@@ -46,9 +47,12 @@ class Budget:
         blobs = [Blobs.fit(points) for points in ends]
         steps = problem.steps or _steps(problem, ends, blobs)
         high = problem.dim > CROSSING_DIMS
-        intricate = max(len(each.means) for each in blobs) > 1 or problem.uses_population
-        size = 2 if intricate else 1
-        wanted = PAIRS_IN_MANY_DIMS if high else size * PAIRS
+        modes = max(len(each.means) for each in blobs) > 1
+        size = 2 if modes or problem.uses_population else 1
+        wanted, updates = PAIRS_IN_MANY_DIMS if high else size * PAIRS, UPDATES
+        if not (high or problem.uses_population):
+            # Bridges are cheap here, and more of them gain more than longer stages do.
+            wanted, updates = (3 if modes else 1) * PAIRS, FEWER_UPDATES
         training_steps = _training_steps(problem, steps, solver.pairs or wanted)
         numbers = (training_steps + 1) * problem.dim
         # A longer clock has more points in each path, so fewer paths do.
@@ -68,7 +72,7 @@ class Budget:
             pairs=pairs,
             paths=paths,
             warm_up=size * WARM_UP if solver.warm_up is None else solver.warm_up,
-            updates=solver.updates or size * UPDATES,
+            updates=solver.updates or size * updates,
         )
 
 
