@@ -36,6 +36,18 @@ def test_the_defaults_come_close_to_the_exact_bridge_through_the_neck():
     assert solution.report().converged
 
 
+def test_a_neck_stays_open_where_its_shape_understates_the_room():
+    neck = tdcfm.presets.vneck()
+    shape = neck.walls[0].shape
+    solution = tdcfm.solve(
+        tdcfm.Problem(neck.source, neck.target, Obstacle(shape), steps=neck.steps), MODEST
+    )
+    for noise in (True, False):
+        paths = solution.sample(2000, noise=noise, seed=0)
+        assert touching(shape, paths) <= 0.001 * noise
+        assert (paths.x[-1, :, 0] > 4).all()
+
+
 def test_keeping_out_of_a_dead_end_with_thin_walls():
     trap = Box([0.5, -2], [0.52, 2]) | Box([-2, 2], [0.52, 2.02]) | Box([-2, -2.02], [0.52, -2])
     solution = tdcfm.solve(across(Obstacle(trap), sigma=0.7), MODEST)

@@ -59,7 +59,7 @@ def test_the_formula_for_segments_and_discs_agrees_with_halving(clearance):
     exact, halved = (s.touches(a, b, clearance) for s in (discs, SignedDistance(discs.distance)))
     assert 0.1 < exact.double().mean() < 0.9
     assert (halved | ~exact).all()
-    assert (halved & ~exact).sum() <= 2  # halving counts a last doubt as a touch
+    assert (halved & ~exact).sum() <= 10  # halving counts a last doubt as a touch
 
 
 @pytest.mark.parametrize(

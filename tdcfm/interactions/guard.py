@@ -97,11 +97,24 @@ def _within(wall: Obstacle, t: float, x: Tensor, reach: Tensor) -> Tensor | slic
     return rows if len(rows) else None
 
 
+def _understated(
+    wall: Obstacle, t: float, x: Tensor, distance: Tensor, normal: Tensor
+) -> Tensor | float:
+    """The room that is left where a wall to keep out of is said to begin.
+
+    A shape that only bounds its distance would otherwise close a wide neck with that wide margin.
+    """
+    if wall.weight is not None:
+        return 0.0
+    return wall.distance(t, x - distance[:, None] * normal).clamp_min(0) * (distance > 0)
+
+
 def _short_of(
     wall: Obstacle, t: float, dt: float, x: Tensor, move: Tensor, least: float, share: float
 ) -> Tensor:
     """Cut the move towards the wall's tangent to `share` of the room beyond `least`."""
     distance, normal = wall.distance_and_normal(t, x)
+    distance = distance + _understated(wall, t, x, distance, normal)
     seen_by_wall = wall.local(t + dt, x + move) - wall.local(t, x) if wall.motion else move
     spare = (distance - least).maximum(distance.clamp_max(0))
     excess = (-dot(seen_by_wall, normal) - share * spare).clamp_min(0)
@@ -111,7 +124,8 @@ def _short_of(
 def _push(wall: Obstacle, t: float, x: Tensor, room: float, noise: float) -> Tensor:
     """The shift that gives a point `room`, or centres it where a passage is narrower."""
     distance, normal = wall.distance_and_normal(t, x)
-    onset, lacking = torch.full_like(distance, ONSET), room - distance
+    onset = torch.full_like(distance, ONSET)
+    lacking = room - distance - _understated(wall, t, x, distance, normal)
     if wall.weight is not None:
         free = (wall.distance(t, x + OPEN * noise * normal) - distance) / (OPEN * noise)
         free = (free / 0.7).clamp(0, 1).square()  # a shape may understate its distance
