@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 _CHUNK = 1 << 14  # points that are handled at once
-_MOST_SPLITS = 10  # the index has at most 2**10 cells a side
-_WIDENING = 16.0  # of the next index, which serves the points that lie outside this one
+_FEWEST_SPLITS, _MOST_SPLITS = 7, 10  # an index near the edges has 2**7 to 2**10 cells a side
+_NEAR = 32.0  # widths up to which an index is fine; further out, few points are asked about
+_WIDENING = 4.0  # of the next index, which serves the points that lie outside this one
 
 
 def offsets(x: Any, y: Any, edges: Any) -> tuple[Any, Any]:
@@ -35,12 +36,14 @@ class EdgeIndex:
         low, side = self._square
         place = np.nan_to_num((points - low) / side, nan=0.5, posinf=0.5, neginf=0.5)
         found = np.empty(len(points), np.intp)
+        outside = np.maximum(*abs(place - 0.5).T) > 0.5
+        if self.width < 1e9 and outside.any():
+            for index, some in ((self._wider, outside), (self, ~outside)):
+                found[some] = index.nearest(points.compress(some, 0))
+            return found
         for first in range(0, len(points), _CHUNK):
             chunk = slice(first, first + _CHUNK)
             found[chunk] = self._look_up(points[chunk], place[chunk])
-        if len(points) and self.width < 1e9 and (place.min() < 0 or place.max() > 1):
-            outside = ((place < 0) | (place > 1)).any(1)
-            found[outside] = self._wider.nearest(points[outside])
         return found
 
     def _look_up(self, points: Array, place: Array) -> Array:
@@ -73,6 +76,7 @@ class EdgeIndex:
         edge = np.arange(len(self.edges))
         cell, cells = np.zeros_like(edge), 1
         wanted = math.ceil(math.log2(len(edge)) / 2) + (3 if self.width < _WIDENING else 1)
+        wanted = max(wanted, _FEWEST_SPLITS if self.width < _NEAR else 0)
         for _ in range(min(wanted, _MOST_SPLITS)):
             i, j, cells = 2 * (cell // cells), 2 * (cell % cells), 2 * cells
             kept = []
