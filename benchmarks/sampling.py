@@ -1,5 +1,7 @@
 """`Solution.sample` beside `torchsde.sdeint` on the same drift: `python -m benchmarks.sampling`."""
 
+import cProfile
+import inspect
 import timeit
 
 import torch
@@ -7,6 +9,7 @@ import torchsde
 
 import tdcfm
 from benchmarks.common import header, row
+from tdcfm.solvers.fbsde.plan import NeuralPlan
 
 
 class Equation:
@@ -23,25 +26,33 @@ class Equation:
 
 
 def best(call):
-    return min(timeit.repeat(call, number=1, repeat=3))
+    return min(timeit.repeat(call, number=1, repeat=5))
+
+
+def shares(solution, starts):
+    """What the profiler gives to the whole drift, and to the net with its inputs."""
+    with cProfile.Profile() as profile:
+        for _ in range(3):
+            solution.sample(starts)
+    spent = {entry.code: entry.totaltime for entry in profile.getstats()}
+    whole = spent[inspect.unwrap(type(solution).sample).__code__]
+    return [spent[part.__code__] / whole for part in (NeuralPlan.drift, NeuralPlan._evaluate)]
 
 
 def compare(solution, n):
     starts, clock = solution.problem.source.sample(n).float(), solution.clock
-    times, paths = torch.tensor(clock.times), solution.sample(starts, seed=0).x
+    times = torch.tensor(clock.times)
     ours = best(lambda: solution.sample(starts))
     theirs = best(
         lambda: torchsde.sdeint(Equation(solution), starts, times, method="euler", dt=clock.dt)
     )
-    drift = best(
-        lambda: [solution.drift(t, x) for t, x in zip(clock.times[:-1], paths, strict=False)]
-    )
-    row(f"{n:,}", f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}", f"{drift / ours:.0%}")
+    parts = (f"{share:.0%}" for share in shares(solution, starts))
+    row(f"{n:,}", f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}", *parts)
 
 
 def main():
     solution = tdcfm.solve(tdcfm.presets.vneck())
-    header("Agents", "`sample`, s", "`sdeint`, s", "Speed-up", "The drift's share of `sample`")
+    header("Agents", "`sample`, s", "`sdeint`, s", "Speed-up", "Drift's share", "Net's share")
     for n in (100, 2000, 20_000):
         compare(solution, n)
 

@@ -23,7 +23,8 @@ from tdcfm.solution.plan import Plan
 if TYPE_CHECKING:
     from tdcfm.solution.report import Report
 
-CHUNK = 4096  # points at a time, so that a net's activations stay in the cache
+CHUNK = 16384  # points at a time, so that a net's activations stay in the cache
+MANY_DIMS = 32  # above this, a quarter as many
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -158,6 +159,7 @@ class Solution:
 
 
 def _in_chunks(field: Callable[[float, Tensor], Tensor], t: float, x: Tensor) -> Tensor:
-    if len(x) <= CHUNK or x.device.type != "cpu":
+    most = CHUNK // 4 if x.shape[1] > MANY_DIMS else CHUNK
+    if len(x) <= most or x.device.type != "cpu":
         return field(t, x)
-    return torch.cat([field(t, chunk) for chunk in x.tensor_split(-(-len(x) // CHUNK))])
+    return torch.cat([field(t, chunk) for chunk in x.tensor_split(-(-len(x) // most))])
