@@ -23,6 +23,7 @@ PAIRS, PAIRS_IN_MANY_DIMS, WARM_UP = 6144, 16384, 450
 UPDATES, FEWER_UPDATES = 175, 125
 PATH_NUMBERS = 2**26  # in one array of training paths: 256 MB in float32
 FEWEST_STEPS, MOST_STEPS = 100, 2000  # that the solver chooses for itself
+SHORT_CLOCK = 150  # steps
 TRAINING_STEPS = (24, 300)  # training takes a coarser clock than sampling to stay within memory
 
 
@@ -50,13 +51,13 @@ class Budget:
         modes = max(len(each.means) for each in blobs) > 1
         size = 2 if modes or problem.uses_population else 1
         wanted, updates = PAIRS_IN_MANY_DIMS if high else size * PAIRS, UPDATES
-        if not (high or problem.uses_population):
+        if not (high or problem.uses_population or steps > SHORT_CLOCK):
             # Bridges are cheap here, and more of them gain more than longer stages do.
             wanted, updates = (3 if modes else 1) * PAIRS, FEWER_UPDATES
         training_steps = _training_steps(problem, steps, solver.pairs or wanted)
         numbers = (training_steps + 1) * problem.dim
         # A longer clock has more points in each path, so fewer paths do.
-        wanted = min(wanted, wanted * 150 // training_steps)
+        wanted = min(wanted, wanted * SHORT_CLOCK // training_steps)
         room = PATH_NUMBERS // numbers // (1 + problem.uses_population)
         pairs = solver.pairs or min(wanted, room)
         paths = solver.paths or max(pairs // 10, 32)
