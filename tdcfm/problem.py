@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tdcfm.checks import MAX_DIM, MAX_STEPS, as_count, as_positive, checked_output, settle
+from tdcfm.geometry.shape import Union
 from tdcfm.interactions.base import Interaction, ReversedInteraction, Sum
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.marginals import Marginal, as_marginal
@@ -71,7 +72,7 @@ class Problem:
     @cached_property
     def obstacles(self) -> tuple[Obstacle, ...]:
         """The obstacles, each with its full weight. Those alike but for shape are joined."""
-        joined: dict[tuple[Any, ...], Obstacle] = {}
+        joined: dict[tuple[Any, ...], list[Obstacle]] = {}
         for weight, term in self._terms:
             if not isinstance(term, Obstacle):
                 continue
@@ -81,10 +82,11 @@ class Problem:
             # Where soft obstacles overlap their costs add, so they stay apart.
             apart = None if term.is_wall(self.horizon) else len(joined)
             key = (term.weight, term.clearance, id(term.motion), apart)
-            if key in joined:
-                term = replace(term, shape=joined[key].shape | term.shape)
-            joined[key] = term
-        return tuple(joined.values())
+            joined.setdefault(key, []).append(term)
+        return tuple(
+            replace(alike[0], shape=Union(tuple(o.shape for o in alike))) if alike[1:] else alike[0]
+            for alike in joined.values()
+        )
 
     @cached_property
     def walls(self) -> tuple[Obstacle, ...]:

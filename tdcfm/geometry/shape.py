@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -62,10 +63,7 @@ class Shape(ABC):
         return touched.reshape(shape)
 
     def __or__(self, other: "Shape") -> "Shape":
-        if not isinstance(other, Shape):
-            return NotImplemented
-        sides = (side.parts if isinstance(side, Union) else (side,) for side in (self, other))
-        return Union(sum(sides, ()))
+        return Union((self, other)) if isinstance(other, Shape) else NotImplemented
 
     def __and__(self, other: "Shape") -> "Shape":
         return ~(~self | ~other)
@@ -81,7 +79,8 @@ class Union(Shape):
     parts: tuple[Shape, ...]
 
     def __post_init__(self) -> None:
-        settle(self, parts=tuple(self.parts))
+        groups = (part.parts if isinstance(part, Union) else (part,) for part in self.parts)
+        settle(self, parts=tuple(chain.from_iterable(groups)))
         dims = {part.dim for part in self.parts} - {None}
         if len(dims) > 1 or not self.parts:
             raise ValueError(f"a union needs shapes of one dimension, but got dimensions {dims}")
