@@ -19,6 +19,8 @@ _FEW_EDGES = 12  # up to here, trying every edge is quicker than looking the nea
 class Outlined(Shape):
     """A planar shape that is bounded by line segments."""
 
+    exact = True
+
     @property
     @abstractmethod
     def edges(self) -> Tensor:

@@ -22,6 +22,7 @@ class Disc(Shape):
 
     center: Any
     radius: float
+    exact = True
 
     def __post_init__(self) -> None:
         center = as_point(self.center, "a Disc's center")
@@ -59,6 +60,7 @@ class Box(Shape):
 
     low: Any
     high: Any
+    exact = True
 
     def __post_init__(self) -> None:
         low, high = as_point(self.low, "a Box's low"), as_point(self.high, "a Box's high")

@@ -21,6 +21,11 @@ class Shape(ABC):
         """Signed distance (...) of points (..., d): negative inside, and never overstated."""
 
     @property
+    def exact(self) -> bool:
+        """Whether `distance` is known to be the true one, outside the shape."""
+        return False
+
+    @property
     def dim(self) -> int | None:
         """The dimension of the space, if the shape knows it."""
         return None
@@ -84,6 +89,10 @@ class Union(Shape):
         dims = {part.dim for part in self.parts} - {None}
         if len(dims) > 1 or not self.parts:
             raise ValueError(f"a union needs shapes of one dimension, but got dimensions {dims}")
+
+    @property
+    def exact(self) -> bool:
+        return all(part.exact for part in self.parts)
 
     @property
     def dim(self) -> int | None:

@@ -104,7 +104,7 @@ def _understated(
 
     A shape that only bounds its distance would otherwise close a wide neck with that wide margin.
     """
-    if wall.weight is not None:
+    if wall.weight is not None or wall.shape.exact:
         return 0.0
     return wall.distance(t, x - distance[:, None] * normal).clamp_min(0) * (distance > 0)
 
