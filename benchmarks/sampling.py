@@ -1,7 +1,6 @@
 """`Solution.sample` beside `torchsde.sdeint` on the same drift: `python -m benchmarks.sampling`."""
 
 import cProfile
-import inspect
 import timeit
 
 import torch
@@ -35,7 +34,7 @@ def shares(solution, starts):
         for _ in range(3):
             solution.sample(starts)
     spent = {entry.code: entry.totaltime for entry in profile.getstats()}
-    whole = spent[inspect.unwrap(type(solution).sample).__code__]
+    whole = spent[tdcfm.Solution.sample.__code__]
     return [spent[part.__code__] / whole for part in (NeuralPlan.drift, NeuralPlan._evaluate)]
 
 

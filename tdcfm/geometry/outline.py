@@ -12,6 +12,7 @@ Array = NDArray[Any]
 
 _CHUNK = 1 << 14  # points that are handled at once
 _FEWEST_SPLITS, _MOST_SPLITS = 7, 10  # an index near the edges has 2**7 to 2**10 cells a side
+_TIGHT = 1.25  # width of the first index, which is the finest
 _NEAR = 32.0  # widths up to which an index is fine; further out, few points are asked about
 _WIDENING = 4.0  # of the next index, which serves the points that lie outside this one
 
@@ -29,18 +30,22 @@ class EdgeIndex:
     """A square of cells round `edges` (e, 4), each listing the edges that can be nearest in it."""
 
     edges: Array
-    width: float = 1.25  # of the square, over the edges' extent
+    width: float = _TIGHT  # of the square, over the edges' extent
 
     def nearest(self, points: Array) -> Array:
         """The row of the edge that is nearest to each of `points` (n, 2)."""
         low, side = self._square
         place = np.nan_to_num((points - low) / side, nan=0.5, posinf=0.5, neginf=0.5)
-        found = np.empty(len(points), np.intp)
         outside = np.maximum(*abs(place - 0.5).T) > 0.5
-        if self.width < 1e9 and outside.any():
-            for index, some in ((self._wider, outside), (self, ~outside)):
-                found[some] = index.nearest(points.compress(some, 0))
-            return found
+        if self.width >= 1e9 or not outside.any():
+            return self._in_chunks(points, place)
+        found, inside = np.empty(len(points), np.intp), ~outside
+        found[inside] = self._in_chunks(points.compress(inside, 0), place.compress(inside, 0))
+        found[outside] = self._wider.nearest(points.compress(outside, 0))
+        return found
+
+    def _in_chunks(self, points: Array, place: Array) -> Array:
+        found = np.empty(len(points), np.intp)
         for first in range(0, len(points), _CHUNK):
             chunk = slice(first, first + _CHUNK)
             found[chunk] = self._look_up(points[chunk], place[chunk])
@@ -75,7 +80,7 @@ class EdgeIndex:
         low, side = self._square
         edge = np.arange(len(self.edges))
         cell, cells = np.zeros_like(edge), 1
-        wanted = math.ceil(math.log2(len(edge)) / 2) + (3 if self.width < _WIDENING else 1)
+        wanted = math.ceil(math.log2(len(edge)) / 2) + (3 if self.width == _TIGHT else 1)
         wanted = max(wanted, _FEWEST_SPLITS if self.width < _NEAR else 0)
         for _ in range(min(wanted, _MOST_SPLITS)):
             i, j, cells = 2 * (cell // cells), 2 * (cell % cells), 2 * cells

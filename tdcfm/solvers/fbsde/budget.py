@@ -50,8 +50,11 @@ class Budget:
         high = problem.dim > CROSSING_DIMS
         modes = max(len(each.means) for each in blobs) > 1
         size = 2 if modes or problem.uses_population else 1
-        wanted, updates = PAIRS_IN_MANY_DIMS if high else size * PAIRS, UPDATES
-        if not (high or problem.uses_population or steps > SHORT_CLOCK):
+        if high:
+            wanted, updates = PAIRS_IN_MANY_DIMS, UPDATES
+        elif problem.uses_population or steps > SHORT_CLOCK:
+            wanted, updates = size * PAIRS, UPDATES
+        else:
             # Bridges are cheap here, and more of them gain more than longer stages do.
             wanted, updates = (3 if modes else 1) * PAIRS, FEWER_UPDATES
         training_steps = _training_steps(problem, steps, solver.pairs or wanted)
