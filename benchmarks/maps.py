@@ -11,8 +11,8 @@ import tdcfm
 from tdcfm.geometry import Box, Map, SignedDistance
 from tdcfm.interactions import Obstacle
 from tdcfm.metrics import sliced_wasserstein
-from tdcfm.randomness import seeded
 from tdcfm.sde import Brownian
+from tdcfm.support.randomness import seeded
 
 AGENTS = 1000
 

@@ -8,7 +8,7 @@ import torchsde
 
 import tdcfm
 from benchmarks.common import header, row
-from tdcfm.solvers.fbsde.plan import NeuralPlan
+from tdcfm.solvers.fbsde.policy import NeuralPolicy
 
 
 class Equation:
@@ -35,7 +35,7 @@ def shares(solution, starts):
             solution.sample(starts)
     spent = {entry.code: entry.totaltime for entry in profile.getstats()}
     whole = spent[tdcfm.Solution.sample.__code__]
-    return [spent[part.__code__] / whole for part in (NeuralPlan.drift, NeuralPlan._evaluate)]
+    return [spent[part.__code__] / whole for part in (NeuralPolicy.drift, NeuralPolicy._evaluate)]
 
 
 def compare(solution, n):

@@ -12,7 +12,7 @@ from torch import nn
 from torch.func import jacrev, vmap
 
 from tdcfm.divergence import Exact, Gradient, Hutchinson, VarianceReduced, along_step
-from tdcfm.randomness import seeded
+from tdcfm.support.randomness import seeded
 
 WIDTH = 128
 BY_DIM = [(dim, 64) for dim in (2, 10, 50, 200, 1000)]

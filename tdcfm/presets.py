@@ -2,12 +2,12 @@
 
 import math
 
-from tdcfm.checks import MAX_DIM, as_count
 from tdcfm.geometry.primitives import Disc, Quadric
 from tdcfm.interactions import Congestion, Entropy, Obstacle
 from tdcfm.marginals import gaussian, mixture
 from tdcfm.problem import Problem
 from tdcfm.sde import Opinion
+from tdcfm.support.checks import MAX_DIM, as_count
 
 WALL = 1500.0
 

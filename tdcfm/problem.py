@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.checks import MAX_DIM, MAX_STEPS, as_count, as_positive, checked_output, settle
+from tdcfm.density.population import Population
 from tdcfm.geometry.shape import Union
 from tdcfm.interactions.base import Interaction, ReversedInteraction, Sum
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.marginals import Marginal, as_marginal
-from tdcfm.population import Population
-from tdcfm.randomness import seeded
 from tdcfm.sde import Brownian, Clock, Dynamics, LinearSchedule, integrate
 from tdcfm.sde.dynamics import ReversedDynamics
+from tdcfm.support.checks import MAX_DIM, MAX_STEPS, as_count, as_positive, checked_output, settle
+from tdcfm.support.randomness import seeded
 
 MOST_IN_WALLS = 0.1  # of an end; a smaller share is cut off
 

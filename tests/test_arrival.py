@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tdcfm.solution.arrival import compare
+from tdcfm.measuring.arrival import compare
 
 STEP_NOISE = 0.1
 

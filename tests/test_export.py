@@ -55,7 +55,7 @@ def test_the_stand_ins_give_the_plans_drift_on_maps():
     cells[4, 1] = cells[5, 2] = cells[0, 0] = 1
     walls = Obstacle(room | OccupancyMap(cells, 1.0, (-4.5, -3.4)), clearance=0.05)
     cart = Obstacle(Disc([0, 2], 0.3) & ~Box([0, 0], [1, 3]), 5, motion=lambda t: [t * t, 0])
-    plan = solve(walls + cart, Brownian(CosineSchedule(1, 0.5), LinearDrift(-0.1))).plan
+    plan = solve(walls + cart, Brownian(CosineSchedule(1, 0.5), LinearDrift(-0.1))).policy
     x = torch.cat([POINTS, torch.tensor([[-1.0, 0.0], [-1.2, 1.0]])])  # level with corners
     for backward in (False, True):
         found = traceable(plan).drift(torch.tensor(0.25, dtype=torch.float64), x, backward)

@@ -12,7 +12,7 @@ import tdcfm
 from tdcfm import GridSolver, Problem, gaussian
 from tdcfm.interactions import Entropy, Interaction, Pairwise, StateCost
 from tdcfm.sde import Brownian, LinearDrift, MeanField
-from tdcfm.solution.plan import Plan
+from tdcfm.solution.policy import Policy
 
 
 def bridge_variance(a, b, noise, share):
@@ -182,7 +182,7 @@ def test_jobs_that_cannot_be_done_are_refused():
         GridSolver(spacing=0)
 
 
-class Wiggled(Plan):
+class Wiggled(Policy):
     """An exact plan with sin(2 pi t) added to its drift, and offsets in its other fields."""
 
     dtype, device = torch.float32, torch.device("cpu")
@@ -211,7 +211,7 @@ def test_distance_from_exact_is_girsanovs(backward):
     dynamics = Brownian(drift=lambda t, x: torch.sin(x))
     problem = Problem(gaussian([0]), gaussian([3]), 0.5 * Entropy(), dynamics)
     exact = tdcfm.solve(problem, GridSolver())
-    wrong = replace(exact, plan=Wiggled(exact.plan))
+    wrong = replace(exact, policy=Wiggled(exact.policy))
     found = tdcfm.distance_from_exact(wrong.reversed() if backward else wrong, exact, n=8000)
     assert found.kl == pytest.approx(0.25, abs=0.04)  # the integral of sin^2 / 2
     assert found.log_density_error == pytest.approx(0.3, abs=1e-3)

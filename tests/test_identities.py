@@ -14,11 +14,11 @@ from tdcfm.interactions import StateCost
 from tdcfm.losses import IPF, TD, increments
 from tdcfm.losses.increments import net_increments
 from tdcfm.nets import Frame, ValueNet
-from tdcfm.randomness import seeded
 from tdcfm.sde import Brownian, LinearDrift
-from tdcfm.solvers.fbsde import NeuralPlan
+from tdcfm.solvers.fbsde import NeuralPolicy
 from tdcfm.solvers.fbsde.experience import Side
 from tdcfm.solvers.fbsde.replay import draws
+from tdcfm.support.randomness import seeded
 
 DIM, TOLL = 2, 3.0
 
@@ -63,7 +63,7 @@ def world(sigma, pull, steps=200, backward=False, divergence=None, n=400):
         net = Exactly(frame, sigma, pull)
         ends = [tdcfm.gaussian([m] * DIM, std=v.sqrt()) for m, v in map(net.density, (0.0, 1.0))]
         toll = StateCost(lambda t, x: torch.full_like(x[:, 0], TOLL))
-        plan = NeuralPlan(tdcfm.Problem(*ends, toll, dynamics), net, steps)
+        plan = NeuralPolicy(tdcfm.Problem(*ends, toll, dynamics), net, steps)
         side = Side(plan, clock, backward, divergence)
         paths, drifts = side.simulate(ends[backward].sample(n))
         draw = next(

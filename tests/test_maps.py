@@ -10,7 +10,7 @@ from PIL import Image
 
 from tdcfm import uniform
 from tdcfm.geometry import Box, Disc, OccupancyMap, Polygon, load_map
-from tdcfm.randomness import seeded
+from tdcfm.support.randomness import seeded
 
 RANDOM = np.random.default_rng
 

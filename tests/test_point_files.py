@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from tdcfm.checks import MAX_DIM
 from tdcfm.files import limits, read_points
+from tdcfm.support.checks import MAX_DIM
 
 POINTS = [[1.5, -2.0], [0.25, 1234.5], [3.0, 4.0]]
 

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from torch import distributions
 
 import tdcfm
+from tdcfm.density.population import Population
 from tdcfm.geometry import Box, Disc, Quadric, SignedDistance
 from tdcfm.interactions import Congestion, DensityCost, Entropy, Obstacle, Pairwise, StateCost
 from tdcfm.marginals import as_marginal
-from tdcfm.population import Population
-from tdcfm.randomness import seeded
 from tdcfm.sde import Brownian, Clock, LinearSchedule, integrate
+from tdcfm.support.randomness import seeded
 
 HERE, THERE = tdcfm.gaussian([0, 0]), tdcfm.gaussian([8, 0])
 SHAPES = [

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 import torch
-from gaussian_plan import GaussianPlan, bridge
+from gaussian_policy import GaussianPolicy, bridge
 from scipy.integrate import quad
 from scipy.stats import norm
 
@@ -15,7 +15,7 @@ from tdcfm.sde import Brownian
 
 
 def variance(solution, t):
-    return solution.plan.moments(t)[1]
+    return solution.policy.moments(t)[1]
 
 
 def test_the_control_cost_is_the_bridges_relative_entropy():
@@ -97,7 +97,7 @@ def test_a_target_given_as_samples(known):
 
 
 @dataclass(frozen=True)
-class Exploding(GaussianPlan):
+class Exploding(GaussianPolicy):
     def drift(self, t, x, backward):
         return x * self.widen if t > 0.5 else super().drift(t, x, backward)
 
@@ -105,7 +105,7 @@ class Exploding(GaussianPlan):
 @pytest.mark.parametrize("rate", [math.nan, math.inf, 1e4])
 def test_divergence_is_reported_in_strict_json(rate):
     solution = bridge([4, 0], Congestion(), mean_field_residual=math.nan)
-    report = replace(solution, plan=Exploding(torch.ones(2), 0.5, 1, 1, rate)).report(n=64)
+    report = replace(solution, policy=Exploding(torch.ones(2), 0.5, 1, 1, rate)).report(n=64)
     figures = json.loads(report.to_json(), parse_constant=pytest.fail)
     assert (figures["converged"], figures["diverged"]) == (False, True)
     assert figures["mean_field_residual"] is None

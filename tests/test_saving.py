@@ -15,7 +15,7 @@ from tdcfm.interactions import Congestion, Entropy, Interaction, Obstacle, Pairw
 from tdcfm.marginals import Marginal
 from tdcfm.nets import ValueNet
 from tdcfm.sde import Brownian, CosineSchedule, Dynamics, LinearDrift
-from tdcfm.solution import Plan
+from tdcfm.solution import Policy
 from tdcfm.storage import catalogue, fingerprint, read, write
 
 QUICK = {"stages": 0, "warm_up": 5, "pairs": 64, "batch": 64}
@@ -54,7 +54,7 @@ def test_a_loaded_solution_draws_identical_samples(path, solver):
     state = torch.get_rng_state()
     loaded = tdcfm.load(path)
     assert torch.equal(torch.get_rng_state(), state)
-    assert loaded.plan.problem is loaded.problem
+    assert loaded.policy.problem is loaded.problem
     assert_same_behaviour(loaded, solution)
 
 
@@ -79,7 +79,7 @@ def test_built_in_problems_and_their_reversals_come_back_unchanged(path):
 def test_every_built_in_part_is_in_the_catalogue():
     for module in pkgutil.walk_packages(tdcfm.__path__, "tdcfm."):
         importlib.import_module(module.name)
-    kinds = [Shape, Marginal, Interaction, Dynamics, Plan, ValueNet]
+    kinds = [Shape, Marginal, Interaction, Dynamics, Policy, ValueNet]
     for kind in kinds:
         kinds.extend(kind.__subclasses__())
     ours = [k for k in kinds if k.__module__.startswith("tdcfm.") and "export" not in k.__module__]
@@ -177,7 +177,7 @@ def test_a_file_is_never_replaced_unasked(path, own_solution):
     assert tdcfm.load(path, own_problem()).steps == 12
 
 
-@pytest.mark.parametrize("name", ["neural-v1", "grid-v1"])
+@pytest.mark.parametrize("name", sorted(file.stem for file in FOLDER.glob("*.json")))
 def test_files_of_every_release_still_open(name):
     expected = json.loads(Path(FOLDER, f"{name}.json").read_text())
     found = answers(tdcfm.load(FOLDER / f"{name}.safetensors"))

@@ -121,7 +121,7 @@ SCRIPT = """
     solver = tdcfm.FBSDESolver(loss, stages=1, warm_up=60, updates=20, pairs=1024, batch=256)
     solution = tdcfm.solve(problem, solver, checkpoint="checkpoint")
     solution.save("solution")
-    kept = dict(solution.plan.net.state_dict(), paths=solution.sample(2000, seed=0).x)
+    kept = dict(solution.policy.net.state_dict(), paths=solution.sample(2000, seed=0).x)
     torch.save(kept, f"rank{os.environ['RANK']}.pt")
 """
 

@@ -51,12 +51,12 @@ def solve(
     """
     from tdcfm.files.run_folder import RunFolder
     from tdcfm.storage import fingerprint
-    from tdcfm.team import Team
+    from tdcfm.support.processes import ProcessGroup
 
     job = _job(problem, _given(entropy=entropy, dim=dim))
     chosen = job.solver(**_parse(settings or []) | _given(kind=solver, device=device, dtype=dtype))
     seed = job.seed if seed is None else seed
-    folder, leads = RunFolder(out), Team.current().leads
+    folder, leads = RunFolder(out), ProcessGroup.current().leads
     _begin(folder, fingerprint((job.problem, chosen, seed)), overwrite)
     if leads and folder.checkpoint.exists():
         print(f"Resuming from {folder.checkpoint}", file=sys.stderr)
@@ -121,14 +121,14 @@ def _begin(folder: "RunFolder", job: str, overwrite: bool) -> None:
     """The leading process claims the folder. The others wait for that, and stop if it cannot."""
     import torch
 
-    from tdcfm.team import Team
+    from tdcfm.support.processes import ProcessGroup
 
-    team, claimed = Team.current(), torch.zeros(1)
+    processes, claimed = ProcessGroup.current(), torch.zeros(1)
     try:
-        if team.leads:
+        if processes.leads:
             folder.begin(job, overwrite)
             claimed += 1
     finally:
-        team.follow(claimed)
+        processes.follow(claimed)
     if not claimed:
         raise Exit(BAD_INPUT)

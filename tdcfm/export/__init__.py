@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from tdcfm.export.stand_ins import traceable
-from tdcfm.randomness import seeded
 from tdcfm.solution import Solution
-from tdcfm.solvers.fbsde.plan import NeuralPlan
+from tdcfm.solvers.fbsde.policy import NeuralPolicy
 from tdcfm.storage import write_atomically
 from tdcfm.storage.atomic import refuse_existing
+from tdcfm.support.randomness import seeded
 
 __all__ = ["export_policy"]
 
@@ -22,14 +22,14 @@ _CHECKS = ((0.0, 1), (0.37, 3), (0.81, 61))  # shares of the horizon, and number
 
 
 def export_policy(solution: Solution, path: str | PathLike[str], overwrite: bool = False) -> None:
-    """Write `solution.drift` to a `.pt2` file, with the walls and their guard in it.
+    """Write `solution.drift` to a `.pt2` file, with the walls and their safety filter in it.
 
     `torch.export.load(path).module()` gives a function of a time, as a tensor with no axes, and of
     any number of points (n, d), both in the solution's dtype. The program is compared with
     `solution.drift` before it is written.
     """
-    plan = solution.plan
-    if not isinstance(plan, NeuralPlan):
+    policy = solution.policy
+    if not isinstance(policy, NeuralPolicy):
         raise ValueError(
             f"only a net can be exported, and this solution is by {solution.solver}: "
             "solve with tdcfm.FBSDESolver()"
@@ -39,18 +39,18 @@ def export_policy(solution: Solution, path: str | PathLike[str], overwrite: bool
     with seeded(0), torch.no_grad():
         probes = _probes(solution)
         try:
-            program = _trace(traceable(plan), solution.backward, *probes[-1])
+            program = _trace(traceable(policy), solution.backward, *probes[-1])
         except Exception as error:
             raise ValueError(
                 "the drift cannot be traced: write your own net, drift and distances in torch, "
                 "with t as a tensor, x.shape[0] for len(x), and no branch on a tensor's value "
                 f"({str(error).strip().splitlines()[0][:200]})"
             ) from error
-        policy = program.module()
+        exported = program.module()
         for t, x in probes:
             expected = solution.drift(float(t), x)
             # The median, because a point midway between two walls may round to either.
-            if not (policy(t, x) - expected).abs().median() <= 1e-3 * expected.abs().mean():
+            if not (exported(t, x) - expected).abs().median() <= 1e-3 * expected.abs().mean():
                 raise ValueError(
                     "the traced drift differs from the solution's: your own net, drift and "
                     "distances must be functions of their arguments alone"
@@ -67,13 +67,15 @@ def _probes(solution: Solution) -> list[tuple[Tensor, Tensor]]:
     return [(x.new_tensor(times[k]), x[k, :n].clone()) for k, (_, n) in enumerate(_CHECKS)]
 
 
-def _trace(plan: NeuralPlan, backward: bool, t: Tensor, x: Tensor) -> torch.export.ExportedProgram:
-    horizon = plan.problem.horizon
+def _trace(
+    policy: NeuralPolicy, backward: bool, t: Tensor, x: Tensor
+) -> torch.export.ExportedProgram:
+    horizon = policy.problem.horizon
 
     def drift(t: Tensor, x: Tensor) -> Tensor:
         now: Any = t.double().clamp(0, horizon)
-        points = x.reshape(x.shape[0], plan.problem.dim)  # only the first size may vary
-        return plan.drift(horizon - now if backward else now, points, backward)
+        points = x.reshape(x.shape[0], policy.problem.dim)  # only the first size may vary
+        return policy.drift(horizon - now if backward else now, points, backward)
 
     # The first trace spells out the gradients of critics and distances, which export cannot follow.
     # Code that leaves out a branch for export's sake must do so here too.

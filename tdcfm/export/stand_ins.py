@@ -1,4 +1,4 @@
-"""Parts that do a neural plan's work with tensors alone, so that a tracer can follow them.
+"""Parts that do a neural policy's work with tensors alone, so that a tracer can follow them.
 
 What needs the time as a Python number is looked up in a table instead, and what searches an index
 or calls shapely tries every edge.
@@ -12,27 +12,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.checks import as_point
+from tdcfm.density.population import Population
 from tdcfm.geometry import Map, Shape
 from tdcfm.geometry.outline import offsets
 from tdcfm.geometry.polygon import Outlined
 from tdcfm.geometry.shape import Complement, Union
 from tdcfm.interactions import Obstacle
-from tdcfm.interactions.guard import Guard
-from tdcfm.population import Population
+from tdcfm.interactions.safety import SafetyFilter
 from tdcfm.sde import Clock
-from tdcfm.solvers.fbsde.plan import NeuralPlan
+from tdcfm.solvers.fbsde.policy import NeuralPolicy
 from tdcfm.storage.tree import arguments_of
+from tdcfm.support.checks import as_point
 
 _MOTION_SAMPLES = 8  # in each step
 
 
-def traceable(plan: NeuralPlan) -> NeuralPlan:
-    """The same plan, whose drift takes the time as a float64 tensor with no axes."""
-    return _Plan(**arguments_of(plan))
+def traceable(policy: NeuralPolicy) -> NeuralPolicy:
+    """The same policy, whose drift takes the time as a float64 tensor with no axes."""
+    return _Policy(**arguments_of(policy))
 
 
-class _Plan(NeuralPlan):
+class _Policy(NeuralPolicy):
     def population(self, t: Any) -> Population | None:
         if self.crowd is None or not self.problem.dynamics.uses_population:
             return None
@@ -44,13 +44,13 @@ class _Plan(NeuralPlan):
         return [[self._stand_in(obstacle) for obstacle in group] for group in super()._groups]
 
     @cached_property
-    def _guards(self) -> tuple[Guard, Guard]:
-        def stand_in(guard: Guard) -> Guard:
-            variance = self.net.frame.center.new_tensor(guard.clock.variance)
-            clock = _Clock(guard.clock.horizon, variance)  # type: ignore[arg-type]
-            return Guard([self._stand_in(wall) for wall in guard.obstacles], clock)
+    def _filters(self) -> tuple[SafetyFilter, SafetyFilter]:
+        def stand_in(safety: SafetyFilter) -> SafetyFilter:
+            variance = self.net.frame.center.new_tensor(safety.clock.variance)
+            clock = _Clock(safety.clock.horizon, variance)  # type: ignore[arg-type]
+            return SafetyFilter([self._stand_in(wall) for wall in safety.obstacles], clock)
 
-        forward, backward = super()._guards
+        forward, backward = super()._filters
         return stand_in(forward), stand_in(backward)
 
     def _stand_in(self, obstacle: Obstacle) -> Obstacle:
@@ -69,7 +69,7 @@ class _Obstacle(Obstacle):
 
 
 def _tabulated(motion: Callable[[float], Any], clock: Clock) -> Callable[[Any], Tensor]:
-    """`motion` by straight lines, until one step past the horizon, where the guard looks."""
+    """`motion` by straight lines, to one step past the horizon, where the filter looks."""
     gap, count = clock.dt / _MOTION_SAMPLES, (clock.steps + 1) * _MOTION_SAMPLES
     table = torch.stack([as_point(motion(k * gap), "a motion") for k in range(count + 1)])
 

@@ -10,7 +10,7 @@ from tdcfm.files import limits
 from tdcfm.files.points import read_points
 from tdcfm.files.shapes import File, Matrix, Shape, Vector
 from tdcfm.files.tables import Table
-from tdcfm.regions import uniform
+from tdcfm.marginals import uniform
 
 
 class EndTable(Table):

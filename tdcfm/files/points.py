@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tdcfm.checks import MAX_DIM
 from tdcfm.files import limits
 from tdcfm.files.layout import Layout, find_layout, rows_of
 from tdcfm.files.numbers import MISSING, parse
+from tdcfm.support.checks import MAX_DIM
 
 _SAMPLE_CHARACTERS = 100_000
 _SAMPLE_LINES = 50

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tdcfm.checks import as_point, as_positive
 from tdcfm.geometry.maps import FloorPlan, Map, OccupancyMap
 from tdcfm.geometry.polygon import Polygon
+from tdcfm.support.checks import as_point, as_positive
 
 MAX_CELLS = 8192**2
 MAX_TEXT_BYTES = 2 * MAX_CELLS

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tdcfm.checks import as_number, as_point, as_positive, settle
 from tdcfm.geometry.polygon import Outlined, Polygon
+from tdcfm.support.checks import as_number, as_point, as_positive, settle
 
 
 class Map(Outlined):

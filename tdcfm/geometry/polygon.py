@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.checks import as_array, settle
 from tdcfm.geometry.outline import EdgeIndex, offsets
 from tdcfm.geometry.shape import Shape
+from tdcfm.support.checks import as_array, settle
 
 _FEW_EDGES = 12  # up to here, trying every edge is quicker than looking the nearest one up
 

@@ -8,8 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.checks import as_array, as_number, as_point, as_positive, checked_output, name_of, settle
 from tdcfm.geometry.shape import Shape, dot, length, unit
+from tdcfm.support.checks import (
+    as_array,
+    as_number,
+    as_point,
+    as_positive,
+    checked_output,
+    name_of,
+    settle,
+)
 
 
 @dataclass(frozen=True, eq=False)

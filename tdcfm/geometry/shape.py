@@ -8,7 +8,7 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from tdcfm.checks import settle
+from tdcfm.support.checks import settle
 
 HALVINGS = 10  # of a doubtful segment, before the doubt counts as a touch
 

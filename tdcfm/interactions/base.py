@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.checks import checked_output, name_of
-from tdcfm.population import Population
-from tdcfm.terms import Term
+from tdcfm.density.population import Population
+from tdcfm.support.checks import checked_output, name_of
+from tdcfm.support.terms import Term
 
 
 class Interaction(Term, ABC):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from tdcfm.checks import as_positive, checked_output, name_of, settle
+from tdcfm.density.population import Kernel, Population
 from tdcfm.geometry.shape import dot
 from tdcfm.interactions.base import Interaction
-from tdcfm.population import Kernel, Population
+from tdcfm.support.checks import as_positive, checked_output, name_of, settle
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.checks import as_number, as_point, as_positive, settle
+from tdcfm.density.population import Population
 from tdcfm.geometry.shape import Shape
 from tdcfm.interactions.base import Interaction
-from tdcfm.population import Population
+from tdcfm.support.checks import as_number, as_point, as_positive, settle
 
 WALL_COST = 500.0  # nats for a whole horizon inside, from which an obstacle counts as a wall
 

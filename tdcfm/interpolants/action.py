@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+from tdcfm.density.population import Population
 from tdcfm.geometry.shape import length
 from tdcfm.interactions import Obstacle
-from tdcfm.interactions.guard import TIGHT, margin
+from tdcfm.interactions.safety import TIGHT, margin
 from tdcfm.interpolants.base import Scene
-from tdcfm.population import Population
 
 SMOOTH_INSTANTS = 18
 STIFFNESS = 16.0  # nats for each step noise by which a step ends inside a wall's margin

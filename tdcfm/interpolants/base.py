@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from tdcfm.population import Population
+from tdcfm.density.population import Population
 from tdcfm.problem import Problem
 from tdcfm.sde import Clock
-from tdcfm.team import Team
+from tdcfm.support.processes import ProcessGroup
 
 CROWD_PARTICLES = 4096
 CROWD_NUMBERS = 2**25  # in all the particles that stand for the crowd over time
@@ -23,7 +23,7 @@ class Scene:
     clock: Clock
     steps: int
     crowds: list[Population] | None = None  # one for each instant, once they are known
-    team: Team = field(default_factory=Team)
+    processes: ProcessGroup = field(default_factory=ProcessGroup)
 
     def elapsed(self, like: Tensor) -> Tensor:
         """The integral of sigma^2 up to each instant, (steps + 1,)."""
@@ -32,7 +32,7 @@ class Scene:
     def crowd_sample(self, x: Tensor) -> Tensor:
         """As many of all the processes' points (..., n, d) as may stand for the crowd."""
         most = min(CROWD_PARTICLES, CROWD_NUMBERS // ((self.clock.steps + 1) * self.problem.dim))
-        return self.team.gather(x[..., : self.team.share(most), :], dim=-2).contiguous()
+        return self.processes.gather(x[..., : self.processes.share(most), :], dim=-2).contiguous()
 
 
 @dataclass(frozen=True, eq=False)

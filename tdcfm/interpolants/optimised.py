@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tdcfm.checks import as_positive
 from tdcfm.interpolants.action import Action
 from tdcfm.interpolants.base import Bridges, Interpolant, Scene
 from tdcfm.interpolants.chains import Blocks, Chains
@@ -14,6 +13,7 @@ from tdcfm.interpolants.routes import find_routes
 from tdcfm.interpolants.targets import drift_targets
 from tdcfm.interpolants.terrain import on_clock
 from tdcfm.problem import Problem
+from tdcfm.support.checks import as_positive
 
 COARSEST = 12  # steps
 LIFTS = 12  # at most, on each clock

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from tdcfm.losses.batch import Batch
-from tdcfm.terms import Term
+from tdcfm.support.terms import Term
 
 
 class Loss(Term, ABC):

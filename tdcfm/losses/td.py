@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from tdcfm.checks import as_positive
 from tdcfm.losses.base import Loss
 from tdcfm.losses.batch import Batch
 from tdcfm.losses.increments import net_increments
+from tdcfm.support.checks import as_positive
 
 OUTLIER = 3.0  # nats; a larger error, as a wall makes, counts only by its size
 

@@ -9,12 +9,12 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from tdcfm.checks import as_count, as_positive
 from tdcfm.plot.crowd import draw_bodies
 from tdcfm.plot.scenery import draw_cost, draw_obstacles
 from tdcfm.plot.view import CROWD, TARGET, Axes, View, affordable, array, dots, sample
 from tdcfm.solution import Paths, Solution
 from tdcfm.storage import write_atomically
+from tdcfm.support.checks import as_count, as_positive
 
 MOST_FRAMES = 1000
 PAUSE = 700  # milliseconds on the last frame

@@ -8,7 +8,6 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from mpl_toolkits.mplot3d.art3d import Line3DCollection
 
-from tdcfm.checks import as_positive
 from tdcfm.plot.curves import line_panel
 from tdcfm.plot.scenery import draw_cost, draw_obstacles
 from tdcfm.plot.view import (
@@ -26,6 +25,7 @@ from tdcfm.plot.view import (
 )
 from tdcfm.problem import Problem
 from tdcfm.solution import Paths, Solution
+from tdcfm.support.checks import as_positive
 
 COLOUR_BANDS = 24  # along a path
 MOST_CORNERS = 400_000  # of all drawn paths together

@@ -10,11 +10,11 @@ from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 
-from tdcfm.checks import as_count, as_point
 from tdcfm.plot.curves import line_panel
 from tdcfm.plot.scenery import draw_obstacles
 from tdcfm.plot.view import TIME_COLOURS, Axes, View, affordable, array, dots, sample
 from tdcfm.solution import Paths, Solution
+from tdcfm.support.checks import as_count, as_point
 
 MOST_SNAPSHOTS = 36
 CELLS = 200  # along the longer side of a density picture

@@ -10,9 +10,9 @@ from mpl_toolkits.mplot3d.art3d import Line3DCollection
 from scipy.ndimage import laplace, minimum_filter1d
 from torch import Tensor
 
+from tdcfm.density.population import Population
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.plot.view import View
-from tdcfm.population import Population
 
 WALL = "#55595e"
 OUTLINES = 5  # of a moving obstacle, in a picture of the whole journey

@@ -11,10 +11,10 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from tdcfm.checks import as_count
 from tdcfm.problem import Problem
-from tdcfm.randomness import seeded
 from tdcfm.solution import Paths, Solution
+from tdcfm.support.checks import as_count
+from tdcfm.support.randomness import seeded
 
 Axes = Sequence[int] | None
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tdcfm.checks import as_positive
+from tdcfm.support.checks import as_positive
 
 
 @dataclass(frozen=True)

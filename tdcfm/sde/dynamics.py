@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.checks import as_array, as_point, as_positive, settle
-from tdcfm.population import Population
+from tdcfm.density.population import Population
+from tdcfm.support.checks import as_array, as_point, as_positive, settle
 
 Sigma = float | Callable[[float], float]
 

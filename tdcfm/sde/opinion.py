@@ -6,10 +6,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from tdcfm.checks import MAX_DIM, MAX_STEPS, as_count, as_number, as_positive, settle
+from tdcfm.density.population import Population
 from tdcfm.geometry.shape import length, unit
-from tdcfm.population import Population
 from tdcfm.sde.dynamics import Dynamics, Sigma
+from tdcfm.support.checks import MAX_DIM, MAX_STEPS, as_count, as_number, as_positive, settle
 
 
 @dataclass(frozen=True, eq=False)

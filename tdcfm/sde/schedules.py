@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tdcfm.checks import as_positive, settle
+from tdcfm.support.checks import as_positive, settle
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.population import Kernel, Population
+from tdcfm.density.population import Kernel, Population
 from tdcfm.problem import Problem
-from tdcfm.randomness import seeded
 from tdcfm.storage.tree import PLAIN, is_user_code, walk
+from tdcfm.support.randomness import seeded
 
 PROBES = 256
 _SHARES_OF_HORIZON = (0.0, 0.23, 0.51, 0.77, 1.0)

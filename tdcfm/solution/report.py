@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.checks import as_count
 from tdcfm.marginals import Samples
+from tdcfm.measuring import arrival
+from tdcfm.measuring.path_statistics import Diverged, PathStatistics
+from tdcfm.measuring.solved import Solved
 from tdcfm.metrics import Distance, energy_distance, sliced_wasserstein
 from tdcfm.problem import Problem
-from tdcfm.randomness import seeded
-from tdcfm.solution import arrival
-from tdcfm.solution.solution import Solution
-from tdcfm.solution.tally import Diverged, Tally
+from tdcfm.support.checks import as_count
+from tdcfm.support.randomness import seeded
 
 MOST_NUMBERS = 20_000_000  # paths x dimensions
 KEEP_OUT_TOUCHES = 0.001  # share of noisy paths that may touch a wall with no weight
@@ -89,25 +89,28 @@ class Report:
         return "\n".join(lines)
 
 
-def measure(solution: Solution, n: int | None = None, seed: int = 0) -> Report:
+def measure(solution: Solved, n: int | None = None, seed: int = 0) -> Report:
     """Follow n fresh agents, by default 4,096 and fewer if that is slow, and judge the result.
 
     Memory grows with n x dimension, not with the steps. A larger n shows smaller misses.
     """
     problem, diagnostics = solution.problem, solution.diagnostics
     if n is None:
-        n = min(4096, max(1024, 2**26 // (solution.steps * max(problem.dim, 40))))
+        n = min(4096, max(1024, 2**26 // (solution.clock.steps * max(problem.dim, 40))))
     n = as_count(n, "n, the number of paths,", least=64, most=MOST_NUMBERS // problem.dim)
     with seeded(seed, "report"):
         starts, target = problem.draw(problem.source, n), _reference(problem, n)
     extent = max(float(starts.abs().max()), float(target.abs().max()))
     limit = 1e6 * (extent + math.sqrt(sum(solution.clock.variance)))
-    known: dict[str, Any] = {"solver": solution.solver, "paths": n, "steps": solution.steps}
+    known: dict[str, Any] = {"solver": solution.solver, "paths": n, "steps": solution.clock.steps}
     known |= {name: diagnostics.get(name) for name in ("mean_field_residual", "seconds")}
     reasons = ["training diverged"] if diagnostics.get("diverged") else []
 
     few = starts[: max(64, n // 16)]
-    noisy, flow = Tally(solution, n, limit, True), Tally(solution, len(few), limit, False)
+    noisy, flow = (
+        PathStatistics(solution, n, limit, True),
+        PathStatistics(solution, len(few), limit, False),
+    )
     try:
         ends = solution.sample(starts, True, seed, [problem.horizon], noisy).x[0]
         if problem.walls:
@@ -143,7 +146,7 @@ def _reference(problem: Problem, n: int) -> Tensor:
     return points[~problem.blocked(problem.horizon, points)]
 
 
-def _wall_faults(noisy: Tally, flow: Tally) -> Iterator[str]:
+def _wall_faults(noisy: PathStatistics, flow: PathStatistics) -> Iterator[str]:
     for contacts, quiet in zip(noisy.contacts, flow.contacts, strict=True):
         n = len(contacts.touched)
         touched, breached = int(contacts.touched.sum()) / n, int(contacts.breached.sum()) / n

@@ -17,8 +17,8 @@ def save(solution: Solution, path: str | PathLike[str], overwrite: bool = False)
     """Write `solution` atomically. Of the user's code, only its place in the problem is kept."""
     forward = solution
     if solution.backward:
-        # The plan's own problem, where it has one, so that the file holds it once.
-        problem = getattr(solution.plan, "problem", None) or solution.problem.reversed()
+        # The policy's own problem, where it has one, so that the file holds it once.
+        problem = getattr(solution.policy, "problem", None) or solution.problem.reversed()
         forward = replace(solution, problem=problem, backward=False)
     given = identity.user_code(forward.problem)
     tree = {
@@ -27,7 +27,7 @@ def save(solution: Solution, path: str | PathLike[str], overwrite: bool = False)
         "record": identity.record(forward.problem) if given else None,
     }
     in_problem = {id(code) for code in given.values()}
-    for _, node in walk(solution.plan, "plan"):
+    for _, node in walk(solution.policy, "policy"):
         if isinstance(node, Module) and is_user_code(node) and id(node) not in in_problem:
             given["net"] = type(node)
     storage.write(path, tree, KIND, given, overwrite)

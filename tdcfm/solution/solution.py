@@ -5,23 +5,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from tdcfm.checks import MAX_NUMBERS, as_array, as_count, as_number, as_point
-from tdcfm.interactions.guard import Guard
-from tdcfm.population import Population
+from tdcfm.density.population import Population
+from tdcfm.interactions.safety import SafetyFilter
 from tdcfm.problem import Problem
-from tdcfm.randomness import seeded
 from tdcfm.sde.clock import Clock
 from tdcfm.sde.integrate import Observer, integrate
 from tdcfm.solution.paths import Paths
-from tdcfm.solution.plan import Plan
-
-if TYPE_CHECKING:
-    from tdcfm.solution.report import Report
+from tdcfm.solution.policy import Policy
+from tdcfm.solution.report import Report, measure
+from tdcfm.support.checks import MAX_NUMBERS, as_array, as_count, as_number, as_point
+from tdcfm.support.randomness import seeded
 
 CHUNK = 16384  # points at a time, so that a net's activations stay in the cache
 MANY_DIMS = 32  # above this, a quarter as many
@@ -32,12 +30,12 @@ class Solution:
     """The answer to `problem`. Times are physical; points are (n, d) tensors or arrays."""
 
     problem: Problem
-    plan: Plan
+    policy: Policy
     steps: int
     solver: str
     history: list[dict[str, float]] = field(default_factory=list)
     diagnostics: dict[str, float] = field(default_factory=dict)
-    backward: bool = False  # whether `problem` is the reversal of the one that `plan` solves
+    backward: bool = False  # whether `problem` is the reversal of the one that `policy` solves
 
     def __repr__(self) -> str:
         return f"<Solution by {self.solver}: {self.problem.dim}-D, {self.steps} steps>"
@@ -57,21 +55,21 @@ class Solution:
 
     def log_density(self, t: float, x: Any) -> Tensor:
         """log rho(t, x), (n,)."""
-        return self._evaluate(lambda t, x: self.plan.log_density(self._plan_time(t), x), t, x)
+        return self._evaluate(lambda t, x: self.policy.log_density(self._policy_time(t), x), t, x)
 
     def value(self, t: float, x: Any) -> Tensor:
         """Y(t, x), (n,): minus the cost still to pay, up to a constant."""
         return self._evaluate(
-            lambda t, x: self.plan.value(self._plan_time(t), x, self.backward), t, x
+            lambda t, x: self.policy.value(self._policy_time(t), x, self.backward), t, x
         )
 
     def population(self, t: float) -> Population | None:
         """The frozen crowd that agents react to at time t, if they do."""
-        return self.plan.population(self._plan_time(t))
+        return self.policy.population(self._policy_time(t))
 
     def reversed(self) -> "Solution":
         """The solution from target to source, on its own clock s = T - t."""
-        kept = (self.plan, self.steps, self.solver, self.history, self.diagnostics)
+        kept = (self.policy, self.steps, self.solver, self.history, self.diagnostics)
         return Solution(self.problem.reversed(), *kept, backward=not self.backward)
 
     def sample(
@@ -90,17 +88,15 @@ class Solution:
         if times is not None:
             kept = [self._time(t) for t in as_point(times, "times").tolist()]
         with seeded(seed):
-            starts = self._starts(n_or_starts, len(kept)).to(self.plan.device, self.plan.dtype)
+            starts = self._starts(n_or_starts, len(kept)).to(self.policy.device, self.policy.dtype)
             field = self._drift if noise else self._flow_step
             x = integrate(
                 lambda t, x: _in_chunks(field, t, x), starts, self.clock, noise, kept, observe
             )
         return Paths(torch.tensor(kept, dtype=torch.float64, device=x.device), x)
 
-    def report(self, **options: Any) -> "Report":
+    def report(self, **options: Any) -> Report:
         """Measure the solution on fresh paths."""
-        from tdcfm.solution.report import measure
-
         return measure(self, **options)
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
@@ -110,19 +106,19 @@ class Solution:
         save(self, path, overwrite)
 
     def _drift(self, t: float, x: Tensor) -> Tensor:
-        return self.plan.drift(self._plan_time(t), x, self.backward)
+        return self.policy.drift(self._policy_time(t), x, self.backward)
 
     def _velocity(self, t: float, x: Tensor) -> Tensor:
-        velocity = self.plan.velocity(self._plan_time(t), x)
+        velocity = self.policy.velocity(self._policy_time(t), x)
         return -velocity if self.backward else velocity
 
     def _flow_step(self, t: float, x: Tensor) -> Tensor:
         """The midpoint rule's velocity for the step from t."""
-        half, guard = self.clock.dt / 2, Guard(self.problem.walls, self.clock)
-        halfway = x + half * guard.velocity(t, x, self._velocity(t + half, x))
-        return guard.step(t, x, self._velocity(t + half, halfway))
+        half, safety = self.clock.dt / 2, SafetyFilter(self.problem.walls, self.clock)
+        halfway = x + half * safety.velocity(t, x, self._velocity(t + half, x))
+        return safety.step(t, x, self._velocity(t + half, halfway))
 
-    def _plan_time(self, t: float) -> float:
+    def _policy_time(self, t: float) -> float:
         return self.problem.horizon - t if self.backward else t
 
     def _time(self, t: Any) -> float:
@@ -154,7 +150,7 @@ class Solution:
     @torch.no_grad()
     def _evaluate(self, field: Callable[[float, Tensor], Tensor], t: Any, x: Any) -> Tensor:
         points = self._points(x, "x")
-        own = points.to(self.plan.device, self.plan.dtype)
+        own = points.to(self.policy.device, self.policy.dtype)
         return _in_chunks(field, self._time(t), own).to(points)
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from tdcfm.checks import as_count
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Progress, Run, Solver
-from tdcfm.team import Team
+from tdcfm.support.checks import as_count
+from tdcfm.support.processes import ProcessGroup
 
 __all__ = ["Progress", "Run", "Solver", "solve"]
 
@@ -37,7 +37,7 @@ def solve(
         solver = default_solver(problem)
     if not isinstance(solver, Solver):
         raise ValueError(f"solver must be a solver such as tdcfm.FBSDESolver(), not {solver!r}")
-    seed, leads = as_count(seed, "seed", least=0), Team.current().leads
+    seed, leads = as_count(seed, "seed", least=0), ProcessGroup.current().leads
 
     with tqdm(desc="solving", unit="stage", leave=False, disable=not (progress and leads)) as bar:
 

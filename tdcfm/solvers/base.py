@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from tdcfm.checks import settle
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
+from tdcfm.support.checks import settle
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ PARTS = {
     "Mixture": "tdcfm.marginals.Mixture",
     "Samples": "tdcfm.marginals.Samples",
     "TorchDistribution": "tdcfm.marginals.TorchDistribution",
-    "Uniform": "tdcfm.regions.Uniform",
+    "Uniform": "tdcfm.marginals.Uniform",
     "Congestion": "tdcfm.interactions.Congestion",
     "DensityCost": "tdcfm.interactions.DensityCost",
     "Entropy": "tdcfm.interactions.Entropy",
@@ -42,12 +42,16 @@ PARTS = {
     "Frame": "tdcfm.nets.Frame",
     "GuidedNet": "tdcfm.nets.GuidedNet",
     "PlainNet": "tdcfm.nets.PlainNet",
-    "NeuralPlan": "tdcfm.solvers.fbsde.plan.NeuralPlan",
-    "GridPlan": "tdcfm.solvers.grid.plan.GridPlan",
+    "NeuralPlan": "tdcfm.solvers.fbsde.policy.NeuralPolicy",
+    "GridPlan": "tdcfm.solvers.grid.policy.GridPolicy",
     "Layout": "tdcfm.solvers.grid.layout.Layout",
     "Mesh": "tdcfm.solvers.grid.mesh.Mesh",
+    "Legs": "tdcfm.solution.legs.Legs",
     "Solution": "tdcfm.solution.Solution",
 }
+
+# Arguments that older files hold under another name.
+RENAMED = {"Solution": {"plan": "policy"}}
 
 # For each torch distribution: the arguments that rebuild it.
 DISTRIBUTIONS = {

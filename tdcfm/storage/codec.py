@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tdcfm.storage.catalogue import class_named, name_of
+from tdcfm.storage.catalogue import RENAMED, class_named, name_of
 from tdcfm.storage.tree import PLAIN, arguments_of
 
 
@@ -145,7 +145,9 @@ class Decoder:
         build = class_named(kind) if isinstance(kind, str) else self.decode(kind)
         if not isinstance(build, type):
             raise ValueError(f"{build!r} is not a class")
-        built = build(**{name: self.decode(item) for name, item in part["arguments"].items()})
+        renamed = RENAMED.get(kind, {}) if isinstance(kind, str) else {}
+        arguments = part["arguments"].items()
+        built = build(**{renamed.get(name, name): self.decode(item) for name, item in arguments})
         if isinstance(built, torch.nn.Module):
             weights = self.decode(part["weights"])
             dtypes = [weight.dtype for weight in weights.values() if weight.is_floating_point()]

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from tdcfm.checks import as_array, as_positive
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.marginals import Samples
 from tdcfm.problem import Problem
-from tdcfm.randomness import seeded
 from tdcfm.solution.paths import Paths
 from tdcfm.solution.solution import Solution
+from tdcfm.support.checks import as_array, as_positive
+from tdcfm.support.randomness import seeded
 from tdcfm.swarm.arrays import Array, norm
 from tdcfm.swarm.body import TOLERANCE, Body
 from tdcfm.swarm.goals import choose_goals

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from tdcfm.blobs import Blobs
-from tdcfm.checks import MAX_NUMBERS
+from tdcfm.density.mixture import GaussianMixture
 from tdcfm.geometry.shape import length
-from tdcfm.interactions.guard import KEEP_OUT_MARGIN
+from tdcfm.interactions.safety import KEEP_OUT_MARGIN
 from tdcfm.interpolants import Scene
 from tdcfm.interpolants.optimised import CROSSING_DIMS
 from tdcfm.interpolants.routes import find_routes
 from tdcfm.interpolants.terrain import Terrain, on_clock
 from tdcfm.problem import Problem
+from tdcfm.support.checks import MAX_NUMBERS
 
 if TYPE_CHECKING:
     from tdcfm.solvers.fbsde.solver import FBSDESolver
@@ -45,7 +45,7 @@ class Budget:
         ends = [
             problem.draw(end, 2048).to(problem.dtype) for end in (problem.source, problem.target)
         ]
-        blobs = [Blobs.fit(points) for points in ends]
+        blobs = [GaussianMixture.fit(points) for points in ends]
         steps = problem.steps or _steps(problem, ends, blobs)
         high = problem.dim > CROSSING_DIMS
         modes = max(len(each.means) for each in blobs) > 1
@@ -88,7 +88,7 @@ def _training_steps(problem: Problem, steps: int, pairs: int) -> int:
     return min(steps, most, max(fewest, PATH_NUMBERS // (pairs * problem.dim)))
 
 
-def _steps(problem: Problem, ends: list[torch.Tensor], blobs: list[Blobs]) -> int:
+def _steps(problem: Problem, ends: list[torch.Tensor], blobs: list[GaussianMixture]) -> int:
     """Enough steps for one step's noise to be small beside the ends and the narrowest passage."""
     clock = problem.clock(FEWEST_STEPS)
     noise = max(clock.variance) * clock.steps

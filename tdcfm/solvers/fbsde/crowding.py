@@ -3,24 +3,24 @@
 import torch
 from torch import Tensor
 
-from tdcfm.population import Population
-from tdcfm.solvers.fbsde.plan import NeuralPlan
+from tdcfm.density.population import Population
+from tdcfm.solvers.fbsde.policy import NeuralPolicy
 
 INSTANTS = 16
 
 
 @torch.no_grad()
-def unsettled(plan: NeuralPlan, paths: Tensor) -> dict[str, float]:
-    """Compare the crowd that the plan assumes with the one that its own paths make.
+def unsettled(policy: NeuralPolicy, paths: Tensor) -> dict[str, float]:
+    """Compare the crowd that the policy assumes with the one that its own paths make.
 
     The residual is what the difference does to a path's cost, in nats, with some sampling noise;
     the scale is how much the crowd's part of that cost varies between agents.
     """
-    problem, residual, scale = plan.problem, 0.0, 0.0
+    problem, residual, scale = policy.problem, 0.0, 0.0
     for share in ((k + 0.5) / INSTANTS for k in range(INSTANTS)):
         row = round(share * (len(paths) - 1))
         t, x = problem.horizon * row / (len(paths) - 1), paths[row]
-        assumed, made = plan.population(t), Population(x)
+        assumed, made = policy.population(t), Population(x)
         before, after = (problem.field_cost(t, x, crowd) for crowd in (assumed, made))
         residual += float((after - before - (after - before).mean()).abs().mean())
         scale += float((after - after.mean()).abs().mean())

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tdcfm.blobs import FEW_DIMS, Blobs, principal_axes
+from tdcfm.density.mixture import FEW_DIMS, GaussianMixture, principal_axes
 from tdcfm.marginals import Marginal, Samples
 from tdcfm.problem import Problem
 
@@ -39,7 +39,7 @@ def _correction(problem: Problem, end: Marginal, points: Tensor) -> tuple[Tensor
     """Shifts (n, d) and weights (n,) that give each blob the end's moments and share."""
     count = min(200_000, DRAWN_NUMBERS // problem.dim)
     truth = _draw(problem, end, count).to(points)
-    blobs = Blobs.fit(truth[:8192], most=16)
+    blobs = GaussianMixture.fit(truth[:8192], most=16)
     wanted, z = blobs.refit(truth), blobs.local(points)
     found, shares = blobs.refit(points), blobs.joint(z).softmax(0).T
     stretch = (wanted.variances / found.variances).sqrt().clamp(0, 2)
@@ -51,7 +51,7 @@ def _correction(problem: Problem, end: Marginal, points: Tensor) -> tuple[Tensor
     return shift if blobs.axes is None else shift @ blobs.axes.T, weights
 
 
-def _deviations(blobs: Blobs, z: Tensor) -> Tensor:
+def _deviations(blobs: GaussianMixture, z: Tensor) -> Tensor:
     """How many standard deviations local points (n, d) lie from their blobs."""
     shares = blobs.joint(z).softmax(0).T
     return (z - shares @ blobs.means) / (shares @ blobs.variances.sqrt())

@@ -12,7 +12,7 @@ from tdcfm.losses import Batch, Matches, Transitions
 from tdcfm.losses.increments import net_increments
 from tdcfm.nets import Fields, ValueNet
 from tdcfm.sde import Clock, integrate
-from tdcfm.solvers.fbsde.plan import NeuralPlan
+from tdcfm.solvers.fbsde.policy import NeuralPolicy
 from tdcfm.solvers.fbsde.replay import Draw, Record
 
 RECORD_NUMBERS = 2**23  # in the points of one record; its rows take about eight times as many
@@ -20,16 +20,16 @@ RECORD_NUMBERS = 2**23  # in the points of one record; its rows take about eight
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """A plan seen from one end, so that a half-stage is written once for both directions."""
+    """A policy seen from one end, so that a half-stage is written once for both directions."""
 
-    plan: NeuralPlan
+    policy: NeuralPolicy
     clock: Clock  # of training, in forward time
     backward: bool
     divergence: Divergence | None = None
 
     @property
     def net(self) -> ValueNet:
-        return self.plan.net
+        return self.policy.net
 
     def ordered(self, table: Tensor) -> Tensor:
         """A table over time, turned from forward time to this side's, or back."""
@@ -47,7 +47,7 @@ class Side:
         horizon, drifts = self.clock.horizon, []
 
         def drift(s: float, x: Tensor) -> Tensor:
-            drifts.append(self.plan.drift(horizon - s if self.backward else s, x, self.backward))
+            drifts.append(self.policy.drift(horizon - s if self.backward else s, x, self.backward))
             return drifts[-1]
 
         paths = integrate(drift, starts, self.clock.reversed() if self.backward else self.clock)
@@ -150,18 +150,18 @@ class Side:
         """The surroundings, f and sigma along paths."""
         frame = self.net.frame
         around = torch.stack(
-            [self.plan.surroundings(*pair) for pair in zip(t.tolist(), x, strict=True)]
+            [self.policy.surroundings(*pair) for pair in zip(t.tolist(), x, strict=True)]
         )
         base = around[..., : frame.dim] if frame.has_drift else x.new_zeros(())
         return around, base, frame.at(frame.sigma, t)[:, None, None]
 
     def _costs(self, times: list[float], x: Tensor) -> tuple[Tensor, Tensor]:
         """F along paths, and where they are in a wall. Keeping out is priced like a dear wall."""
-        problem = self.plan.problem
+        problem = self.policy.problem
         cost, touched = torch.zeros_like(x[..., 0]), torch.zeros_like(x[..., 0], dtype=torch.bool)
         if problem.fields.parts:
             for k, t in enumerate(times):
-                cost[k] = problem.field_cost(t, x[k], self.plan.population(t))
+                cost[k] = problem.field_cost(t, x[k], self.policy.population(t))
         for obstacle in problem.obstacles:
             inside = obstacle.distance(times, x) < 0
             cost += inside * (15 / self.clock.dt if obstacle.weight is None else obstacle.weight)
@@ -170,7 +170,7 @@ class Side:
 
     def _td_targets(self, record: Record, starts: Tensor) -> Tensor:
         """log p0 - Y0 plus all increments of Y-hat, and log p0 plus all increments of both."""
-        problem, paths = self.plan.problem, record.paths
+        problem, paths = self.policy.problem, record.paths
         inputs, columns = record.rows[:, : record.inputs], record.rows[:-paths, record.inputs :]
         chunks = [self.net.fields(chunk)[:2] for chunk in inputs.split(4096)]
         fields = self.oriented(Fields(*(torch.cat(same) for same in zip(*chunks, strict=True))))

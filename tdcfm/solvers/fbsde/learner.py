@@ -13,7 +13,7 @@ from tdcfm.solvers.fbsde.budget import Budget
 from tdcfm.solvers.fbsde.ends import draw_evenly
 from tdcfm.solvers.fbsde.experience import Side
 from tdcfm.solvers.fbsde.optimiser import Soap
-from tdcfm.solvers.fbsde.plan import NeuralPlan
+from tdcfm.solvers.fbsde.policy import NeuralPolicy
 from tdcfm.solvers.fbsde.replay import Draw, Record, draws
 from tdcfm.solvers.fbsde.stragglers import LESSON_WEIGHT, off_schedule
 
@@ -44,16 +44,16 @@ class Learner:
         net = solver.net(frame)
         if not isinstance(net, ValueNet):
             raise ValueError(f"net must build a ValueNet from a Frame, not a {type(net).__name__}")
-        self.plan = NeuralPlan(scene.problem, net.to(frame.center), budget.steps, crowd)
-        self.optimiser = Soap(net.parameters(), scene.team, rotate=solver.optimiser == "soap")
+        self.policy = NeuralPolicy(scene.problem, net.to(frame.center), budget.steps, crowd)
+        self.optimiser = Soap(net.parameters(), scene.processes, rotate=solver.optimiser == "soap")
         self.uses = {part for _, loss in solver.loss.terms() for part in loss.uses}
         self.crowd_settled = False
         self.bridges: list[Record] = []
         self.replay: list[list[Record]] = [[], []]  # of each direction's steps
 
     def side(self, backward: bool) -> Side:
-        """The plan as seen from one end."""
-        return Side(self.plan, self.scene.clock, backward, self.solver.divergence)
+        """The policy as seen from one end."""
+        return Side(self.policy, self.scene.clock, backward, self.solver.divergence)
 
     def warm_up(self, bridges: Bridges) -> dict[str, float]:
         """Flow matching on bridges between the true ends, which teach both directions."""
@@ -67,14 +67,14 @@ class Learner:
 
     def half_stage(self, backward: bool) -> dict[str, float]:
         """Run one direction's policy, and train the other on what it did."""
-        solver, side, team = self.solver, self.side(backward), self.scene.team
-        paths, drifts = self.simulate(backward, team.share(self.budget.paths))
-        if self.plan.crowd is not None and not self.crowd_settled:
+        solver, side, processes = self.solver, self.side(backward), self.scene.processes
+        paths, drifts = self.simulate(backward, processes.share(self.budget.paths))
+        if self.policy.crowd is not None and not self.crowd_settled:
             self._follow(side.ordered(paths))
             side = self.side(backward)
         sources = {}
         if "bridges" in self.uses:
-            scene = replace(self.scene, crowds=self.plan.crowds)
+            scene = replace(self.scene, crowds=self.policy.crowds)
             bridges = solver.interpolant.reconnect(scene, side.ordered(paths))
             self.bridges.append(side.matches(bridges, teach_both=False))
             if (
@@ -86,7 +86,7 @@ class Learner:
         replay = self.replay[backward]
         replay[:] = [*replay, side.transitions(paths, drifts)][-solver.memory :]
         matching = "bridges" in self.uses and self.budget.warm_up
-        size = team.share(solver.batch // (POINTS_PER_STEP if matching else 1))
+        size = processes.share(solver.batch // (POINTS_PER_STEP if matching else 1))
         for name, records in (("on_policy", replay[-1:]), ("replay", replay)):
             if name in self.uses:
                 sources[name] = draws(records, size, steps=True, raw=solver.divergence is not None)
@@ -94,7 +94,7 @@ class Learner:
 
     def simulate(self, backward: bool, n: int) -> tuple[Tensor, Tensor]:
         """n fresh paths of one direction's policy, and their drifts, on that direction's clock."""
-        problem, like = self.scene.problem, self.plan.net.frame.center
+        problem, like = self.scene.problem, self.policy.net.frame.center
         starts = draw_evenly(problem, problem.target if backward else problem.source, n, like)
         paths, drifts = self.side(backward).simulate(starts)
         self._check(paths[-1].square().sum())
@@ -104,11 +104,11 @@ class Learner:
         """Everything that changes, with every process's paths."""
 
         def saved(records: list[Record]) -> list[dict[str, Tensor]]:
-            gather = self.scene.team.gather
+            gather = self.scene.processes.gather
             return [{k: gather(v[None]) for k, v in record.saved.items()} for record in records]
 
         return {
-            "weights": dict(self.plan.net.state_dict()),
+            "weights": dict(self.policy.net.state_dict()),
             "optimiser": self.optimiser.state(),
             "crowd_settled": self.crowd_settled,
             "records": [saved(records) for records in (self.bridges, *self.replay)],
@@ -116,23 +116,26 @@ class Learner:
 
     def restore(self, state: dict[str, Any]) -> None:
         """Carry on from a saved `state`."""
-        net, rank = self.plan.net, self.scene.team.rank
+        net, rank = self.policy.net, self.scene.processes.rank
         net.load_state_dict(state["weights"])
         self.optimiser.restore(state["optimiser"])
         self.crowd_settled = state["crowd_settled"]
         self.bridges, *self.replay = (
-            [Record(net, **{k: v[rank].to(self.plan.device) for k, v in r.items()}) for r in saved]
+            [
+                Record(net, **{k: v[rank].to(self.policy.device) for k, v in r.items()})
+                for r in saved
+            ]
             for saved in state["records"]
         )
 
     def _matches(self) -> Iterator[Draw]:
-        return draws(self.bridges, self.scene.team.share(self.solver.batch))
+        return draws(self.bridges, self.scene.processes.share(self.solver.batch))
 
     def _follow(self, paths: Tensor) -> None:
         """Let the policy's paths take the place of the oldest part of the crowd."""
-        crowd: Any = self.plan.crowd
+        crowd: Any = self.policy.crowd
         fresh = self.scene.crowd_sample(paths)[:, : crowd.shape[1] // 2]
-        self.plan = replace(self.plan, crowd=torch.cat([fresh, crowd], 1)[:, : crowd.shape[1]])
+        self.policy = replace(self.policy, crowd=torch.cat([fresh, crowd], 1)[:, : crowd.shape[1]])
 
     @torch.enable_grad()
     def _learn(self, side: Side, updates: int, **sources: Iterator[Draw]) -> dict[str, float]:
@@ -142,7 +145,7 @@ class Learner:
         ]
         if not terms or not updates:
             return {}
-        like = self.plan.net.frame.center
+        like = self.policy.net.frame.center
         weights, sums = like.new_tensor([weight for weight, _ in terms]), like.new_zeros(len(terms))
         for _ in range(updates):
             batch = side.batch({name: next(source) for name, source in sources.items()})
@@ -151,10 +154,10 @@ class Learner:
             rate = self.solver.learning_rate * min((done + 1) / RAMP, 1 - done / self.total)
             self.optimiser.step(weights @ values, rate)
             sums += values.detach()
-        self._check(sums.sum() + sum(p.detach().sum() for p in self.plan.net.parameters()))
-        means = (self.scene.team.average(sums) / updates).tolist()
+        self._check(sums.sum() + sum(p.detach().sum() for p in self.policy.net.parameters()))
+        means = (self.scene.processes.average(sums) / updates).tolist()
         return {type(loss).__name__: mean for (_, loss), mean in zip(terms, means, strict=True)}
 
     def _check(self, number: Tensor) -> None:
-        if not self.scene.team.average(number.reshape(1)).isfinite():
+        if not self.scene.processes.average(number.reshape(1)).isfinite():
             raise Diverged

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.team import Team
+from tdcfm.support.processes import ProcessGroup
 
 MOMENTUM, MEMORY = 0.95, 0.99
 REFRESH = 40  # updates between new eigenbases
@@ -20,9 +20,11 @@ WIDEST = 512  # side of a matrix that still gets one
 class Soap:
     """With `rotate` off, this is plain Adam."""
 
-    def __init__(self, parameters: Iterable[Tensor], team: Team, rotate: bool = True) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], processes: ProcessGroup, rotate: bool = True
+    ) -> None:
         self.parameters = [p for p in parameters if p.requires_grad]
-        self.team, self.count = team, 0
+        self.processes, self.count = processes, 0
         self.flat = self.parameters[0].new_zeros(3, sum(p.numel() for p in self.parameters))
         self.work, self.first, self.second = (
             [piece.view_as(p) for piece, p in zip(self._pieces(row), self.parameters, strict=True)]
@@ -43,11 +45,11 @@ class Soap:
 
     @torch.no_grad()
     def step(self, loss: Tensor, rate: float) -> None:
-        """Move the parameters down the gradient of `loss`, averaged over the team."""
+        """Move the parameters down the gradient of `loss`, averaged over the processes."""
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         work, first, second = self.flat
         torch.cat([gradient.flatten() for gradient in gradients], out=work)
-        self.team.average(work)
+        self.processes.average(work)
         if self.count < REFRESH or self.count % 4 == 0:
             for gradient, side, moment, _ in self._views:
                 rows = gradient.T if side else gradient
@@ -82,7 +84,7 @@ class Soap:
         for (i, side), (moment, basis) in self.sides.items():
             scaled = moment.nan_to_num(0, 0, 0) / moment.abs().max().clamp_min(1e-30).nan_to_num(1)
             scaled.diagonal().add_(1e-6)
-            new = self.team.follow(
+            new = self.processes.follow(
                 torch.linalg.eigh(scaled.double()).eigenvectors.to(basis).contiguous()
             )
             turn = basis.T @ new

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from tdcfm.checks import as_count, as_positive
 from tdcfm.couplings import Coupling, ExactOT, Independent
 from tdcfm.divergence import Divergence, Exact
 from tdcfm.interpolants import Interpolant, Linear, TrajectoryOptimised
@@ -15,6 +14,7 @@ from tdcfm.problem import Problem
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Run, Solver, check_place
 from tdcfm.solvers.fbsde.training import Training
+from tdcfm.support.checks import as_count, as_positive
 
 MOST = 10_000_000  # of any count among the settings
 

@@ -13,15 +13,15 @@ from tdcfm.interpolants import Bridges, Scene
 from tdcfm.interpolants.base import CROWD_PARTICLES
 from tdcfm.nets import Frame
 from tdcfm.problem import Problem
-from tdcfm.randomness import seeded
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Progress, Run
 from tdcfm.solvers.fbsde.budget import Budget
 from tdcfm.solvers.fbsde.crowding import unsettled
 from tdcfm.solvers.fbsde.ends import draw_evenly, repaired
+from tdcfm.solvers.fbsde.first_guess import fit_frame
 from tdcfm.solvers.fbsde.learner import Diverged, Learner
-from tdcfm.solvers.fbsde.plan import fit_frame
-from tdcfm.team import Team
+from tdcfm.support.processes import ProcessGroup
+from tdcfm.support.randomness import seeded
 
 if TYPE_CHECKING:
     from tdcfm.solvers.fbsde.solver import FBSDESolver
@@ -37,18 +37,23 @@ class Training:
     learner: Learner
 
     def __init__(self, solver: "FBSDESolver", problem: Problem, run: Run) -> None:
-        self.solver, self.problem, self.run, self.team = solver, problem, run, Team.current()
+        self.solver, self.problem, self.run, self.processes = (
+            solver,
+            problem,
+            run,
+            ProcessGroup.current(),
+        )
         solver.interpolant.check(problem)
         dtype = getattr(torch, solver.dtype) if solver.dtype else problem.dtype
-        self.like = torch.zeros((), dtype=dtype, device=self.team.place(solver.device))
+        self.like = torch.zeros((), dtype=dtype, device=self.processes.place(solver.device))
         with seeded(run.seed, "budget"):
             self.budget = budget = Budget.of(solver, problem)
         self.scene = Scene(
-            problem, problem.clock(budget.training_steps), budget.steps, None, self.team
+            problem, problem.clock(budget.training_steps), budget.steps, None, self.processes
         )
         self.history: list[dict[str, float]] = []
         self.identity = run.checkpoint and storage.fingerprint(
-            (problem, solver, run.seed, self.team.size)
+            (problem, solver, run.seed, self.processes.size)
         )
 
     @torch.no_grad()
@@ -59,33 +64,35 @@ class Training:
         self.run.callback(Progress(len(self.history), tasks))
         diagnostics = self._work(tasks)
         seconds = torch.tensor([time.perf_counter() - started], dtype=torch.float64, device="cpu")
-        diagnostics["seconds"] = float(self.team.follow(seconds))
-        plan = self.learner.plan
-        plan.net.requires_grad_(False)
-        return Solution(self.problem, plan, plan.steps, "FBSDESolver", self.history, diagnostics)
+        diagnostics["seconds"] = float(self.processes.follow(seconds))
+        policy = self.learner.policy
+        policy.net.requires_grad_(False)
+        return Solution(
+            self.problem, policy, policy.steps, "FBSDESolver", self.history, diagnostics
+        )
 
     def _work(self, tasks: int) -> dict[str, float]:
         rounds, sound = self.budget.rounds, None
         try:
             for task in range(len(self.history), tasks):
-                with seeded(self.run.seed, task, self.team.rank):
+                with seeded(self.run.seed, task, self.processes.rank):
                     if task < rounds:
                         figures = self._round(task)
                     else:
-                        sound = deepcopy(self.learner.plan.net.state_dict())
+                        sound = deepcopy(self.learner.policy.net.state_dict())
                         figures = self.learner.half_stage(backward=(task - rounds) % 2 == 1)
                 self.history.append({"stage": max(task + 1 - rounds, 0) / 2, **figures})
                 self._save()
                 self.run.callback(Progress(task + 1, tasks, self.history[-1]))
             if not self.problem.uses_population:
                 return {}
-            with seeded(self.run.seed, "crowd", self.team.rank):
-                n = self.team.share(min(self.budget.pairs, CROWD_PARTICLES))
+            with seeded(self.run.seed, "crowd", self.processes.rank):
+                n = self.processes.share(min(self.budget.pairs, CROWD_PARTICLES))
                 paths, _ = self.learner.simulate(False, n)
-                return unsettled(self.learner.plan, self.scene.crowd_sample(paths))
+                return unsettled(self.learner.policy, self.scene.crowd_sample(paths))
         except Diverged:
             if sound is not None:
-                self.learner.plan.net.load_state_dict(sound)
+                self.learner.policy.net.load_state_dict(sound)
             return {"diverged": 1.0}
 
     def _round(self, number: int) -> dict[str, float]:
@@ -95,7 +102,7 @@ class Training:
             crowd = torch.stack([each.particles for each in bridges.crowds])
         elif self.problem.uses_population:
             crowd = self.scene.crowd_sample(bridges.x)
-        paths, problem = self.team.gather(bridges.x, dim=1), self.problem
+        paths, problem = self.processes.gather(bridges.x, dim=1), self.problem
         with seeded(self.run.seed, "net", number):  # alike in every process
             self._begin(number, fit_frame(problem, paths, self.budget.steps), crowd)
         return self.learner.warm_up(bridges)
@@ -111,7 +118,7 @@ class Training:
     def _bridges(self, number: int) -> Bridges:
         """Between the coupling's pairs at first, then between those of the last round's policy."""
         problem, solver, n = self.problem, self.solver, self.budget.pairs
-        n = self.team.share(n if number == self.budget.rounds - 1 else n // 2)
+        n = self.processes.share(n if number == self.budget.rounds - 1 else n // 2)
         if number == 0:
             x0 = draw_evenly(problem, problem.source, n, self.like)
             x1 = draw_evenly(problem, problem.target, n, self.like)
@@ -130,16 +137,20 @@ class Training:
     def _save(self) -> None:
         if self.run.checkpoint is None:
             return
-        plan = self.learner.plan
+        policy = self.learner.policy
         state: dict[str, Any] = {"identity": self.identity, "history": self.history}
-        state |= {"frame": plan.net.frame, "crowd": plan.crowd, "learner": self.learner.state()}
-        if self.team.leads:
+        state |= {"frame": policy.net.frame, "crowd": policy.crowd, "learner": self.learner.state()}
+        if self.processes.leads:
             storage.write(self.run.checkpoint, state, "checkpoint")
 
     def _resume(self) -> None:
         file = self.run.checkpoint
         state: Any = storage.read(file, "checkpoint") if file and file.exists() else None
-        if self.team.gather(torch.tensor([len(state["history"]) if state else 0])).diff().any():
+        if (
+            self.processes.gather(torch.tensor([len(state["history"]) if state else 0]))
+            .diff()
+            .any()
+        ):
             raise ValueError(
                 f"the processes see different files at {file}; put it on a shared disk"
             )

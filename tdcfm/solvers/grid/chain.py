@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from tdcfm.density.population import Kernel
 from tdcfm.interactions import Obstacle
-from tdcfm.population import Kernel
 from tdcfm.problem import Problem
 from tdcfm.solvers.grid.crowd import MeshPopulation
 from tdcfm.solvers.grid.diffusion import Diffusion, padded

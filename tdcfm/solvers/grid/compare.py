@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tdcfm.checks import as_count
+from tdcfm.density.population import Population
 from tdcfm.metrics import sliced_wasserstein
-from tdcfm.population import Population
-from tdcfm.randomness import seeded
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Run
-from tdcfm.solvers.grid.plan import GridPlan
+from tdcfm.solvers.grid.policy import GridPolicy
 from tdcfm.solvers.grid.solver import GridSolver
 from tdcfm.storage import fingerprint
+from tdcfm.support.checks import as_count
+from tdcfm.support.randomness import seeded
 
 TOUCH = 15.0  # nats for a step that ends in a wall to keep out of, in place of infinity
 
@@ -61,11 +61,11 @@ def distance_from_exact(
     if exact is None:
         problem = solution.problem.reversed() if solution.backward else solution.problem
         exact = GridSolver(margin=0).solve(replace(problem, steps=solution.steps), Run())
-    exact, plan = _aligned(solution, exact)
+    exact, policy = _aligned(solution, exact)
     with seeded(seed, "distance from exact"), torch.no_grad():
-        kl, hit = _path_ratios(solution, exact, plan, n, seed)
+        kl, hit = _path_ratios(solution, exact, policy, n, seed)
         times = [solution.clock.times[solution.steps * quarter // 4] for quarter in (1, 2, 3, 4)]
-        crowds = [_draw(exact, plan, t, n) for t in times]
+        crowds = [_draw(exact, policy, t, n) for t in times]
         errors = [
             (solution.log_density(t, x) - exact.log_density(t, x)).abs().mean()
             for t, x in zip(times[:3], crowds, strict=False)
@@ -83,12 +83,12 @@ def distance_from_exact(
         )
 
 
-def _aligned(solution: Solution, exact: Solution) -> tuple[Solution, GridPlan]:
+def _aligned(solution: Solution, exact: Solution) -> tuple[Solution, GridPolicy]:
     """`exact` in the direction of `solution`, once it is known to be fit for the job."""
-    plan = exact.plan
-    if not isinstance(plan, GridPlan) or plan.layout.margin > 0:
+    policy = exact.policy
+    if not isinstance(policy, GridPolicy) or policy.layout.margin > 0:
         raise ValueError("exact must come from solve(problem, GridSolver(margin=0))")
-    if plan.layout.heat > 1 or exact.diagnostics.get("diverged"):
+    if policy.layout.heat > 1 or exact.diagnostics.get("diverged"):
         raise ValueError(
             "the grid did not resolve this problem: solve it with more steps or a smaller "
             "GridSolver(spacing=...), and pass that as exact"
@@ -98,18 +98,18 @@ def _aligned(solution: Solution, exact: Solution) -> tuple[Solution, GridPlan]:
     ):
         pair = (candidate.problem, solution.problem)
         if len({fingerprint((p.source, p.target, p.horizon)) for p in pair}) == 1:
-            return candidate, plan
+            return candidate, policy
     raise ValueError("exact solves another problem: its ends or its horizon differ")
 
 
 def _path_ratios(
-    solution: Solution, exact: Solution, plan: GridPlan, n: int, seed: int
+    solution: Solution, exact: Solution, policy: GridPolicy, n: int, seed: int
 ) -> tuple[Tensor, Tensor]:
     """The log of each path's probability over the exact one, and whether it entered a wall.
 
     The exact one is that of the base motion times exp(Y at the end - Y at the start - costs).
     """
-    problem, clock, reader, layout = plan.problem, solution.clock, plan.exact, plan.layout
+    problem, clock, reader, layout = policy.problem, solution.clock, policy.exact, policy.layout
     times = clock.times[::-1] if exact.backward else clock.times
     ratio, hit = torch.zeros(n, dtype=torch.float64), torch.zeros(n, dtype=torch.bool)
 
@@ -122,7 +122,9 @@ def _path_ratios(
         if problem.dynamics.has_drift:
             t, start = (times[k + 1], x_next) if exact.backward else (times[k], x)
             start = start.to(problem.dtype)
-            move = problem.base_drift(t, start, plan.population(t) or Population(start)) * clock.dt
+            move = (
+                problem.base_drift(t, start, policy.population(t) or Population(start)) * clock.dt
+            )
             base = base + move if exact.backward else base - move
         gain = base.square().sum(1) - (own - drift * clock.dt).square().sum(1)
         ratio.add_(gain / (2 * clock.variance[k]))
@@ -144,12 +146,12 @@ def _path_ratios(
     return ratio - read(name, times[-1], last) + read(name, times[0], first), hit
 
 
-def _draw(exact: Solution, plan: GridPlan, t: float, n: int) -> Tensor:
+def _draw(exact: Solution, policy: GridPolicy, t: float, n: int) -> Tensor:
     """n agents of the exact crowd, evenly drawn, less any that fall inside a wall."""
-    mesh, bridge = plan.layout.mesh, plan.exact.bridge
-    now = plan.problem.horizon - t if exact.backward else t
-    log_mass = sum(share * bridge.log_mass(k) for k, share in plan.layout.between(now))
+    mesh, bridge = policy.layout.mesh, policy.exact.bridge
+    now = policy.problem.horizon - t if exact.backward else t
+    log_mass = sum(share * bridge.log_mass(k) for k, share in policy.layout.between(now))
     gathered = torch.tensor(log_mass, dtype=torch.float64).softmax(0).cumsum(0)
     cells = torch.searchsorted(gathered, (torch.arange(n).double() + 0.5) / n)
     x = mesh.points[cells] + (torch.rand(n, mesh.dim, dtype=torch.float64) - 0.5) * mesh.spacing
-    return x[~plan.problem.blocked(now, x)]
+    return x[~policy.problem.blocked(now, x)]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tdcfm.population import Kernel, Population
+from tdcfm.density.population import Kernel, Population
 from tdcfm.solvers.grid.mesh import Array, Mesh
 
 _FLOOR = 25.0  # nats below its peak, from where a crowd counts as equally thin

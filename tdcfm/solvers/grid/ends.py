@@ -7,10 +7,10 @@ import torch
 
 from tdcfm.marginals import Marginal, Samples
 from tdcfm.problem import Problem
-from tdcfm.randomness import seeded
 from tdcfm.solvers.grid.diffusion import Diffusion, padded
 from tdcfm.solvers.grid.mesh import NOTHING, Array, alive
 from tdcfm.solvers.grid.terrain import Terrain
+from tdcfm.support.randomness import seeded
 
 TAIL = 36.0  # nats below its peak, where an end is cut off
 _THINNEST = 2e-5  # of an end

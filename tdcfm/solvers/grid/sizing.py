@@ -5,13 +5,13 @@ import warnings
 
 import numpy as np
 
-from tdcfm.checks import MAX_STEPS
-from tdcfm.interactions.guard import KEEP_OUT_MARGIN
+from tdcfm.interactions.safety import KEEP_OUT_MARGIN
 from tdcfm.marginals import Samples
 from tdcfm.problem import Problem
 from tdcfm.solvers.grid.layout import FASTEST, LEAST_WIDTH, Layout, merged
 from tdcfm.solvers.grid.mesh import Mesh
 from tdcfm.solvers.grid.survey import Survey
+from tdcfm.support.checks import MAX_STEPS
 
 USUAL_STEPS = 100
 _CHEAP, _DEAR = 2e6, 2.5e7  # nodes times instants: refine up to the first, coarsen past the second

@@ -7,9 +7,7 @@ from functools import partial
 
 import torch
 
-from tdcfm.checks import as_positive, settle
 from tdcfm.problem import Problem
-from tdcfm.randomness import seeded
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Progress, Run, Solver
 from tdcfm.solvers.grid import iteration, refinement, sizing
@@ -19,9 +17,11 @@ from tdcfm.solvers.grid.ends import Unreachable
 from tdcfm.solvers.grid.iteration import Tell
 from tdcfm.solvers.grid.layout import Layout
 from tdcfm.solvers.grid.mesh import Array
-from tdcfm.solvers.grid.plan import GridPlan
+from tdcfm.solvers.grid.policy import GridPolicy
 from tdcfm.solvers.grid.reader import Reader
 from tdcfm.solvers.grid.survey import Survey, survey
+from tdcfm.support.checks import as_positive, settle
+from tdcfm.support.randomness import seeded
 
 _MOST_GROWTHS, _MOST_ROUNDS = 8, 3
 _DIVERGED = 0.1  # L1 distance from the source
@@ -79,7 +79,7 @@ class GridSolver(Solver):
         layout, reacts = bridge.chain.layout, problem.uses_population
         dtype = getattr(torch, self.dtype) if self.dtype else problem.dtype
         field = bridge.field if reacts else None
-        plan = GridPlan(
+        policy = GridPolicy(
             problem,
             layout,
             steps,
@@ -89,9 +89,9 @@ class GridSolver(Solver):
             str(self.device),
             None if wary is bridge else wary.start,
         )
-        settle(plan, exact=Reader(bridge))
+        settle(policy, exact=Reader(bridge))
         if wary is not bridge:
-            settle(plan, wary=Reader(wary))
+            settle(policy, wary=Reader(wary))
 
         diagnostics = {key: value for key, value in history[-1].items() if "mean_field" in key}
         diagnostics |= {"spacing": layout.mesh.spacing, "source_error": bridge.miss}
@@ -106,7 +106,7 @@ class GridSolver(Solver):
                 stacklevel=3,
             )
         diagnostics["seconds"] = time.perf_counter() - began
-        return Solution(problem, plan, steps, "GridSolver", history, diagnostics)
+        return Solution(problem, policy, steps, "GridSolver", history, diagnostics)
 
     def _climb(
         self, problem: Problem, run: Run, history: list[dict[str, float]]

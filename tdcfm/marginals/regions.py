@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tdcfm.geometry.shape import Shape
-from tdcfm.marginals import Marginal
+from tdcfm.marginals.distributions import Marginal
 
 _PROBES = 1 << 15  # points with which the region's size is measured
 _LEAST_HITS = 16

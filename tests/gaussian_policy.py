@@ -7,11 +7,11 @@ import torch
 
 import tdcfm
 from tdcfm.sde import Brownian
-from tdcfm.solution import Plan, Solution
+from tdcfm.solution import Policy, Solution
 
 
 @dataclass(frozen=True)
-class GaussianPlan(Plan):
+class GaussianPolicy(Policy):
     """From N(0, std²) to N(goal, (widen x std)²)."""
 
     goal: torch.Tensor
@@ -56,5 +56,5 @@ def bridge(
     """`widen` makes it miss the target's spread; `notes` go into the solution's diagnostics."""
     ends = tdcfm.gaussian([0] * len(goal), std), tdcfm.gaussian(goal, std)
     problem = tdcfm.Problem(*ends, interaction, Brownian(sigma), horizon)
-    plan = GaussianPlan(torch.tensor(goal, dtype=torch.float32), std, sigma, horizon, widen)
-    return Solution(problem, plan, steps, "closed form", [{"loss": 9.0}, {"loss": 0.1}], notes)
+    policy = GaussianPolicy(torch.tensor(goal, dtype=torch.float32), std, sigma, horizon, widen)
+    return Solution(problem, policy, steps, "closed form", [{"loss": 9.0}, {"loss": 0.1}], notes)

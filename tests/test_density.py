@@ -2,7 +2,7 @@
 
 import torch
 
-from tdcfm.blobs import Blobs, principal_axes
+from tdcfm.density.mixture import GaussianMixture, principal_axes
 
 
 def test_only_a_direction_that_stands_out_is_turned():
@@ -20,7 +20,7 @@ def test_only_a_direction_that_stands_out_is_turned():
         torch.zeros(300), 8 * direction[:, None], torch.ones(300)
     )
     fresh = draw(1000)
-    assert (exact.log_prob(fresh) - Blobs.fit(seen).log_prob(fresh)).mean() < 4
+    assert (exact.log_prob(fresh) - GaussianMixture.fit(seen).log_prob(fresh)).mean() < 4
 
 
 def test_uncorrelated_points_keep_their_axes():

@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor
 
+from tdcfm.density.population import Population
 from tdcfm.geometry.shape import dot, length
 from tdcfm.interactions.obstacle import Obstacle
-from tdcfm.population import Population
+from tdcfm.measuring.solved import Solved
 from tdcfm.sde.clock import Clock
-from tdcfm.solution.solution import Solution
 
 COST_READINGS = 50  # times at which the smooth terms of F are read, at least
 COST_READERS = 1024  # agents at which they are read
@@ -66,10 +66,10 @@ class Contacts:
             self.breached[agents[hit][dot(before, after) < -0.5].cpu()] = True
 
 
-class Tally:
+class PathStatistics:
     """An observer for `Solution.sample`. It raises `Diverged` when a coordinate passes `limit`."""
 
-    def __init__(self, solution: Solution, n: int, limit: float, costs: bool) -> None:
+    def __init__(self, solution: Solved, n: int, limit: float, costs: bool) -> None:
         self.solution, self.limit, self.costs = solution, limit, costs
         self.contacts = [Contacts(each, solution.clock, n) for each in solution.problem.obstacles]
         self.control_cost = 0.0

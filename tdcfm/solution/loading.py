@@ -41,8 +41,8 @@ def load(
     solution: Solution = tree["forward"]
     if problem and (difference := identity.difference(problem, solution.problem, tree["record"])):
         raise ValueError(f"{path} solves another problem: {difference}")
-    if str(solution.plan.device) != device:
-        solution = replace(solution, plan=solution.plan.to(device))
+    if str(solution.policy.device) != device:
+        solution = replace(solution, policy=solution.policy.to(device))
     return solution.reversed() if tree["reversed"] else solution
 
 

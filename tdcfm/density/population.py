@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from tdcfm.blobs import Blobs
+from tdcfm.density.mixture import GaussianMixture
 
 Kernel = Callable[[Tensor], Tensor]
 
@@ -27,7 +27,7 @@ class Population:
     def __init__(self, particles: Tensor, earlier: "Population | None" = None) -> None:
         """`earlier` is a crowd much like this one, whose density is a good first guess."""
         self.particles = particles
-        self._guess: Blobs | None = vars(earlier).get("_blobs") if earlier else None
+        self._guess: GaussianMixture | None = vars(earlier).get("_blobs") if earlier else None
 
     def log_density(self, x: Tensor) -> Tensor:
         """log rho (n,) at points (n, d), from a mixture of Gaussians fitted to the particles."""
@@ -61,8 +61,12 @@ class Population:
         return {}
 
     @cached_property
-    def _blobs(self) -> Blobs:
-        return self._guess.refit(self.particles) if self._guess else Blobs.fit(self.particles)
+    def _blobs(self) -> GaussianMixture:
+        return (
+            self._guess.refit(self.particles)
+            if self._guess
+            else GaussianMixture.fit(self.particles)
+        )
 
     @torch.no_grad()
     def _convolve(self, kernel: Kernel) -> tuple[Tensor, Tensor, Tensor]:

@@ -12,14 +12,14 @@ from torch import Tensor
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """This process's place among the others, and the few things that they do together."""
 
     rank: int = 0
     size: int = 1
 
     @classmethod
-    def current(cls) -> "Team":
+    def current(cls) -> "ProcessGroup":
         """Join the process group if `torchrun` started several processes."""
         if not dist.is_available():
             return cls()

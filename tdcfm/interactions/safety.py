@@ -1,6 +1,6 @@
 """The last word on every step near a wall.
 
-The exact bridge grazes walls without entering them, which Gaussian steps cannot copy. The guard
+The exact bridge grazes walls without entering them, which Gaussian steps cannot copy. The safety
 moves the mean of the next step out to where the risk is worth its price.
 """
 
@@ -32,7 +32,7 @@ def margin(obstacle: Obstacle, dt: float) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Guard:
+class SafetyFilter:
     """Bends drifts and velocities (n, d) away from those obstacles that are walls."""
 
     obstacles: Sequence[Obstacle]

@@ -1,4 +1,4 @@
-"""A bridge on a mesh, as a plan."""
+"""A bridge on a mesh, as a policy."""
 
 import math
 from collections.abc import Callable
@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tdcfm.interactions.guard import KEEP_OUT_MARGIN, Guard
-from tdcfm.population import Population
+from tdcfm.density.population import Population
+from tdcfm.interactions.safety import KEEP_OUT_MARGIN, SafetyFilter
 from tdcfm.problem import Problem
-from tdcfm.solution.plan import Plan
+from tdcfm.solution.policy import Policy
 from tdcfm.solvers.grid.bridge import Bridge
 from tdcfm.solvers.grid.chain import Chain
 from tdcfm.solvers.grid.flux import Flux
@@ -25,7 +25,7 @@ _LOST = 1e-3  # of the peak density
 
 
 @dataclass(frozen=True, eq=False)
-class GridPlan(Plan):
+class GridPolicy(Policy):
     """Holds Y-hat at the first instant and the crowd's field; one sweep each way gives the rest.
 
     `wary_start` is that of a second bridge, which keeps clear of weighted walls and steers noisy
@@ -65,30 +65,32 @@ class GridPlan(Plan):
         return Reader(Bridge(bridge.chain.wary(self.steps), self.wary_start, bridge.field, True))
 
     def drift(self, t: float, x: Tensor, backward: bool) -> Tensor:
-        guard, sign = (self._backward_guard, -1) if backward else (self._guard, 1)
-        now = guard.clock.horizon - t if backward else t
-        variance = guard.clock.variance[guard.clock.step_at(now)]
+        safety, sign = (self._backward_filter, -1) if backward else (self._filter, 1)
+        now = safety.clock.horizon - t if backward else t
+        variance = safety.clock.variance[safety.clock.step_at(now)]
         if self.layout.heat > 1:
             # The flow plus half the score keeps the mesh's densities under any noise.
-            half = sign * guard.clock.dt / 2
-            middle = min(max(t + half, 0.0), guard.clock.horizon)
+            half = sign * safety.clock.dt / 2
+            middle = min(max(t + half, 0.0), safety.clock.horizon)
             base = self.velocity(middle, x + half * self.velocity(middle, x))
             factors = self._factors(t, 0.5, 0.5)
         else:
             base, factors = self._base(t, x), self._factors(t, not backward, backward)
         slope = self.wary.slope(factors, _array(x))
-        drift = _like(variance / guard.clock.dt * slope, x) + sign * base
+        drift = _like(variance / safety.clock.dt * slope, x) + sign * base
         reach = (KEEP_OUT_MARGIN + 2) * math.sqrt(variance)
-        return self._guarded(partial(guard.drift, now), x, drift, reach)
+        return self._filtered(partial(safety.drift, now), x, drift, reach)
 
     def velocity(self, t: float, x: Tensor) -> Tensor:
-        clock, half, points = self._guard.clock, self.layout.heat / 2, _array(x)
+        clock, half, points = self._filter.clock, self.layout.heat / 2, _array(x)
         variance = clock.variance[clock.step_at(t)]
         slope = self.exact.slope(self._factors(t, half, -half), points)
         velocity = _like(variance / clock.dt * slope, x) + self._base(t, x)
         if any(wall.weight is None for wall in self.exact.bridge.chain.terrain.walls):
             velocity = _like(self._conserving(t, points, _array(velocity)), x)
-        return self._guarded(partial(self._guard.velocity, t), x, velocity, math.sqrt(variance) / 2)
+        return self._filtered(
+            partial(self._filter.velocity, t), x, velocity, math.sqrt(variance) / 2
+        )
 
     def log_density(self, t: float, x: Tensor) -> Tensor:
         log_mass = self.exact.value(self.exact.blend("mass", t), _array(x))
@@ -137,12 +139,12 @@ class GridPlan(Plan):
         trust = np.clip(2 - (self._room(x) - layout.margin) / (_NEAR * layout.mesh.spacing), 0, 1)
         return velocity + (flux - mass[:, None] * velocity) * (trust / (mass + _LOST / 10))[:, None]
 
-    def _guarded(
+    def _filtered(
         self, bend: Callable[[Tensor, Tensor], Tensor], x: Tensor, field: Tensor, reach: float
     ) -> Tensor:
         """`field`, bent for those whose step may come within `reach` of a wall."""
         mesh, points = self.layout.mesh, _array(x)
-        moves = np.linalg.norm(_array(field), axis=1) * self._guard.clock.dt
+        moves = np.linalg.norm(_array(field), axis=1) * self._filter.clock.dt
         clear = self._room(points) > reach + 2 * moves + mesh.half_diagonal
         clear &= ((points >= mesh.low) & (points <= mesh.high)).all(1)
         (near,) = torch.from_numpy(~clear | self.exact.bridge.chain.moving).nonzero(as_tuple=True)
@@ -163,12 +165,12 @@ class GridPlan(Plan):
         return lru_cache(maxsize=2)(lambda k: bridge.chain.population(k, bridge.free_log_mass(k)))
 
     @cached_property
-    def _guard(self) -> Guard:
-        return Guard(self.problem.walls, self.problem.clock(self.steps))
+    def _filter(self) -> SafetyFilter:
+        return SafetyFilter(self.problem.walls, self.problem.clock(self.steps))
 
     @cached_property
-    def _backward_guard(self) -> Guard:
-        return Guard(self.problem.reversed().walls, self._guard.clock.reversed())
+    def _backward_filter(self) -> SafetyFilter:
+        return SafetyFilter(self.problem.reversed().walls, self._filter.clock.reversed())
 
 
 def _array(x: Tensor) -> Array:

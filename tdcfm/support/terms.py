@@ -3,7 +3,7 @@
 import numbers
 from typing import Any, Self
 
-from tdcfm.checks import as_number
+from tdcfm.support.checks import as_number
 
 
 class Term:

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from tdcfm.population import Population
+from tdcfm.density.population import Population
 
 
-class Plan(ABC):
-    """Fields at points (n, d) of the plan's own dtype and device. `t` is always forward time."""
+class Policy(ABC):
+    """Fields at points (n, d) of the policy's own dtype and device. `t` is always forward time."""
 
     @property
     @abstractmethod
@@ -19,8 +19,8 @@ class Plan(ABC):
     @abstractmethod
     def device(self) -> torch.device: ...
 
-    def to(self, device: torch.device | str) -> "Plan":
-        """This plan on another device."""
+    def to(self, device: torch.device | str) -> "Policy":
+        """This policy on another device."""
         raise NotImplementedError(f"a {type(self).__name__} cannot change its device")
 
     @abstractmethod

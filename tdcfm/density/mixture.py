@@ -11,7 +11,7 @@ FEW_DIMS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Blobs:
+class GaussianMixture:
     """Gaussians whose covariances are all diagonal in one frame, (x - center) @ axes."""
 
     center: Tensor  # (d,)
@@ -21,7 +21,7 @@ class Blobs:
     variances: Tensor  # (k, d)
 
     @classmethod
-    def fit(cls, points: Tensor, most: int = 8, rounds: int = 8) -> "Blobs":
+    def fit(cls, points: Tensor, most: int = 8, rounds: int = 8) -> "GaussianMixture":
         """Split every blob in two, up to `most` of them, for as long as that fits better."""
         n, dim = points.shape
         center = points.mean(0)
@@ -36,7 +36,7 @@ class Blobs:
                 best, best_score = blobs, score
         return best
 
-    def refit(self, points: Tensor, rounds: int = 1) -> "Blobs":
+    def refit(self, points: Tensor, rounds: int = 1) -> "GaussianMixture":
         """Follow the points by rounds of expectation-maximisation."""
         blobs, z = self, self.local(points)
         spread = z.var(0, correction=0)
@@ -63,7 +63,7 @@ class Blobs:
         """The mixture's log-density (n,)."""
         return self.joint(self.local(x.to(self.center))).logsumexp(0).to(x)
 
-    def _split(self) -> "Blobs":
+    def _split(self) -> "GaussianMixture":
         widest = self.variances.argmax(1, keepdim=True)
         reach = 0.8 * self.variances.gather(1, widest).sqrt()
         step = torch.zeros_like(self.means).scatter(1, widest, reach)

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from tdcfm.blobs import Blobs
-from tdcfm.checks import as_array, as_point
+from tdcfm.support.checks import as_array, as_point
 
 
 class Marginal(ABC):
@@ -82,32 +80,6 @@ class Mixture(Marginal):
 
 
 @dataclass(frozen=True, eq=False)
-class Samples(Marginal):
-    """A distribution known only by points (n, d). Its density is that of a fitted mixture."""
-
-    points: Tensor
-
-    @property
-    def dim(self) -> int:
-        return self.points.shape[1]
-
-    def sample(self, n: int) -> Tensor:
-        known = len(self.points)
-        if n < known // 8:
-            return self.points[torch.randint(known, (n,))]
-        rows = torch.cat([torch.arange(known).repeat(n // known), torch.randperm(known)])[:n]
-        return self.points[rows[torch.randperm(n)]]
-
-    def log_prob(self, x: Tensor) -> Tensor:
-        return self.blobs.log_prob(x)
-
-    @cached_property
-    def blobs(self) -> Blobs:
-        """The fitted mixture."""
-        return Blobs.fit(self.points[:: 1 + len(self.points) // 8192], most=16)
-
-
-@dataclass(frozen=True, eq=False)
 class TorchDistribution(Marginal):
     """A torch distribution over numbers or vectors; a batch of numbers counts as one vector."""
 
@@ -171,33 +143,3 @@ def gaussian(mean: Any, std: Any = None, covariance: Any = None) -> Gaussian:
         if not failed:
             return Gaussian(center, factor.contiguous())
     raise ValueError(f"covariance must be a symmetric, positive-definite {dim} x {dim} matrix")
-
-
-def mixture(parts: Sequence[Any], weights: Any = None) -> Mixture:
-    """Several distributions as one, equally weighted unless `weights` says otherwise.
-
-    >>> mixture([gaussian([-2]), gaussian([2])], weights=[1, 3]).weights.tolist()
-    [0.25, 0.75]
-    """
-    marginals = tuple(as_marginal(part, "a mixture's part") for part in parts)
-    if len(dims := {part.dim for part in marginals}) != 1:
-        raise ValueError(f"a mixture needs parts of one dimension, not of dimensions {dims}")
-    shares = as_point([1] * len(parts) if weights is None else weights, "a mixture's weights")
-    if len(shares) != len(parts) or not (shares > 0).all():
-        raise ValueError(f"a mixture of {len(parts)} parts needs {len(parts)} positive weights")
-    return Mixture(marginals, shares / shares.sum())
-
-
-def as_marginal(end: Any, name: str = "an end") -> Marginal:
-    """Wrap a torch distribution or an (n, d) array of samples."""
-    if isinstance(end, Marginal):
-        return end
-    if isinstance(end, Distribution):
-        return TorchDistribution(end)
-    points = as_array(end, name)
-    if points.ndim != 2 or not points.numel():
-        raise ValueError(
-            f"{name} must be a distribution or samples of shape (n, d), not of shape "
-            f"{tuple(points.shape)}; for samples on a line, use samples[:, None]"
-        )
-    return Samples(points)

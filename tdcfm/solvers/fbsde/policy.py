@@ -6,14 +6,14 @@ from functools import cached_property, reduce
 import torch
 from torch import Tensor
 
+from tdcfm.density.population import Population
 from tdcfm.geometry.shape import nearer
 from tdcfm.interactions import Obstacle
-from tdcfm.interactions.guard import KEEP_OUT_MARGIN, Guard
-from tdcfm.nets import Fields, Frame, ValueNet
-from tdcfm.population import Population
+from tdcfm.interactions.safety import KEEP_OUT_MARGIN, SafetyFilter
+from tdcfm.nets import Fields, ValueNet
 from tdcfm.problem import Problem
-from tdcfm.randomness import seeded
-from tdcfm.solution import Plan
+from tdcfm.solution import Policy
+from tdcfm.support.randomness import seeded
 
 
 def obstacle_groups(problem: Problem) -> list[list[Obstacle]]:
@@ -22,18 +22,8 @@ def obstacle_groups(problem: Problem) -> list[list[Obstacle]]:
     return [group for group in (list(problem.walls), soft) if group]
 
 
-def fit_frame(problem: Problem, paths: Tensor, steps: int) -> Frame:
-    """The frame of paths (instants, n, d), for a net that is told of this problem's obstacles."""
-    times, normals = problem.clock(len(paths) - 1).times, []
-    for obstacle in problem.obstacles:
-        distance, normal = obstacle.distance_and_normal(times, paths[:, :256].contiguous())
-        normals.append(normal[distance.abs() <= distance.abs().quantile(0.1)])
-    sees = (problem.dynamics.has_drift, len(obstacle_groups(problem)))
-    return Frame.fit(paths, problem.clock(steps), *sees, torch.cat(normals) if normals else None)
-
-
 @dataclass(frozen=True, eq=False)
-class NeuralPlan(Plan):
+class NeuralPolicy(Policy):
     """`crowd` holds the particles (instants, n, d) that agents react to, if they do."""
 
     problem: Problem
@@ -49,7 +39,7 @@ class NeuralPlan(Plan):
     def device(self) -> torch.device:
         return self.net.frame.center.device
 
-    def to(self, device: torch.device | str) -> "NeuralPlan":
+    def to(self, device: torch.device | str) -> "NeuralPolicy":
         with seeded(0):
             net = type(self.net)(**self.net.arguments | {"frame": self.net.frame.to(device)})
         net.to(device, self.dtype).requires_grad_(False).load_state_dict(self.net.state_dict())
@@ -58,13 +48,13 @@ class NeuralPlan(Plan):
     def drift(self, t: float, x: Tensor, backward: bool) -> Tensor:
         fields, base, sigma = self._evaluate(t, x)
         drift = sigma * fields.control[:, int(backward)] + (-base if backward else base)
-        return self._guards[backward].drift(self.problem.horizon - t if backward else t, x, drift)
+        return self._filters[backward].drift(self.problem.horizon - t if backward else t, x, drift)
 
     def velocity(self, t: float, x: Tensor) -> Tensor:
         fields, base, sigma = self._evaluate(t, x)
         velocity = base + sigma / 2 * (fields.control[:, 0] - fields.control[:, 1])
         # Nearer to a wall than the bridges go, the net has learned nothing.
-        return self._guards[0].velocity(t, x, velocity, berth=0.8 * KEEP_OUT_MARGIN)
+        return self._filters[0].velocity(t, x, velocity, berth=0.8 * KEEP_OUT_MARGIN)
 
     def log_density(self, t: float, x: Tensor) -> Tensor:
         return self._evaluate(t, x)[0].value.sum(1)
@@ -104,7 +94,7 @@ class NeuralPlan(Plan):
         return None if self.crowd is None else [Population(particles) for particles in self.crowd]
 
     @cached_property
-    def _guards(self) -> tuple[Guard, Guard]:
+    def _filters(self) -> tuple[SafetyFilter, SafetyFilter]:
         clock, walls = self.problem.clock(self.steps), self.problem.walls
         back = [wall.reversed(self.problem.horizon) for wall in walls]
-        return Guard(walls, clock), Guard(back, clock.reversed())
+        return SafetyFilter(walls, clock), SafetyFilter(back, clock.reversed())

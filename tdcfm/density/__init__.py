@@ -1,0 +1,1 @@
+"""Densities estimated from points, and the crowd that costs and drifts see."""

@@ -1,0 +1,1 @@
+"""Plumbing: checks of input, seeds, process groups and weighted sums."""
