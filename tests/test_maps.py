@@ -1,12 +1,14 @@
 """Polygons, maps, their files, and ends that fill a region."""
 
 import math
+import struct
+import zlib
 
 import numpy as np
 import pytest
 import shapely
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 from tdcfm import uniform
 from tdcfm.geometry import Box, Disc, OccupancyMap, Polygon, load_map
@@ -99,7 +101,10 @@ def ros_map(folder, pixels, **changes):
     ("changes", "free"),
     [
         ({}, [254]),
-        ({"free_thresh": 0.25}, [205, 254]),
+        ({"free_thresh": 0.25}, [254]),
+        ({"free_thresh": 0.25, "mode": "scale"}, [205, 254]),
+        ({"free_thresh": 0.62}, [100, 254]),
+        ({"free_thresh": 0, "negate": 1}, [0]),
         ({"negate": 1}, [0, 10]),
         ({"negate": "true", "mode": "scale"}, [0, 10]),
         ({"mode": "raw"}, [0, 10]),
@@ -133,9 +138,42 @@ def test_sixteen_bit_images_keep_their_shades(tmp_path):
     assert walls.blocked[:, 0].tolist() == [True, False]
 
 
+def test_sixteen_bit_images_keep_their_transparency(tmp_path):
+    file = ros_map(tmp_path, np.zeros((1, 1), np.uint8))
+    for colour_type, channels in ((0, 1), (2, 3)):
+        clear, white = (struct.pack(">H", shade) * channels for shade in (65000, 65535))
+        chunks = [b"IHDR" + struct.pack(">2I5B", 2, 1, 16, colour_type, 0, 0, 0), b"tRNS" + clear]
+        chunks += [b"IDAT" + zlib.compress(b"\0" + clear + white), b"IEND"]
+        framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+        (tmp_path / "map.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+        assert load_map(file).blocked[:, 0].tolist() == [True, False]
+
+
+def test_a_photo_is_turned_upright_but_a_ros_map_is_not(tmp_path):
+    pixels = 255 * (RANDOM(0).random((300, 400)) < 0.5).astype(np.uint8)
+    file, exif = ros_map(tmp_path, pixels), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # to be turned clockwise
+    Image.fromarray(pixels).save(tmp_path / "map.png", exif=exif)
+    assert np.array_equal(load_map(file).blocked, pixels[::-1].T == 0)
+    drawing = load_map(tmp_path / "map.png", scale=1)
+    assert np.array_equal(drawing.blocked, np.rot90(pixels, -1)[::-1].T == 0)
+
+
+def test_a_floor_plan_may_name_its_reference_system(tmp_path):
+    (tmp_path / "a.wkt").write_text("SRID=25832;POLYGON((0 0,4 0,4 3,0 0))")
+    assert blocked_at(load_map(tmp_path / "a.wkt"), (3, 1), (1, 2)) == [False, True]
+
+
+def test_too_many_cells_are_refused_from_code_too():
+    with pytest.raises(ValueError, match="limit"):
+        OccupancyMap(np.broadcast_to(False, (9000, 9000)))
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
+        ("a.wkt", "MultiSurface (((0 0, 1 0, 0 1, 0 0)))", "cannot hold a MultiSurface"),
+        ("a.wkt", "CURVEPOLYGON (CIRCULARSTRING (0 0, 2 0, 0 0))", "a CURVEPOLYGON"),
         ("a.wkt", "POLYGON ((0 0, 1 0", "not one WKT geometry"),
         ("a.wkt", "LINESTRING (0 0, 1 1)", "not a LineString"),
         ("a.wkt", "POLYGON ((0 0, 1 1, 1 0, 0 1, 0 0))", "Self-intersection"),

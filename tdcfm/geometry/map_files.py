@@ -1,19 +1,21 @@
 """Reading maps from files."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tdcfm.geometry.maps import FloorPlan, Map, OccupancyMap
+from tdcfm.geometry.maps import MAX_CELLS, FloorPlan, Map, OccupancyMap, check_cells
 from tdcfm.geometry.polygon import Polygon
 from tdcfm.support.checks import as_point, as_positive
 
-MAX_CELLS = 8192**2
 MAX_TEXT_BYTES = 2 * MAX_CELLS
+_UNMAPPED = 205  # the shade that ROS saves for unknown cells, whatever thresholds it writes
+_STRIP = 2**16  # pixels judged at a time, so that they stay in the cache
 _IMAGES = (".png", ".pgm", ".pbm", ".ppm", ".bmp", ".jpg", ".jpeg", ".gif", ".tif", ".tiff")
 
 
@@ -64,8 +66,7 @@ def _read(path: Path, scale: float | None, origin: Sequence[float] | None) -> Ma
     if suffix == ".map":
         return OccupancyMap(_read_movingai(path), scale, origin)
     if suffix in _IMAGES:
-        shade, opacity = _read_image(path)
-        return OccupancyMap((1 - shade / 255) * opacity > 0.5, scale, origin)
+        return OccupancyMap(_read_image(path, _is_ink, upright=True), scale, origin)
     raise ValueError(f"a map's name must end in .wkt, .yaml, .map or one of {', '.join(_IMAGES)}")
 
 
@@ -81,8 +82,14 @@ def _text(path: Path) -> str:
 def _read_wkt(path: Path, scale: float, origin: Sequence[float]) -> FloorPlan:
     import shapely
 
+    text = re.sub(r"(?i)^SRID=\d+\s*;", "", _text(path).strip())  # as PostGIS writes it
+    if curved := re.search(r"(?i)(?:MULTI|COMPOUND)?(?:CURVE|SURFACE|CIRCULAR)[a-z]*", text):
+        raise ValueError(
+            f"a floor plan has straight walls, so it cannot hold a {curved[0]}: turn that into "
+            "polygons first, as PostGIS does with ST_CurveToLine"
+        )
     try:
-        parts = shapely.get_parts(shapely.get_parts(shapely.from_wkt(_text(path).strip())))
+        parts = shapely.get_parts(shapely.get_parts(shapely.from_wkt(text)))
     except shapely.errors.GEOSException as error:
         raise ValueError(
             f"this is not one WKT geometry such as POLYGON ((0 0, 4 0, 4 3, 0 0)) ({error}); "
@@ -115,14 +122,15 @@ def _read_movingai(path: Path) -> NDArray[np.bool_]:
     if not (header.get("height", "").isdecimal() and header.get("width", "").isdecimal()):
         raise ValueError("a MovingAI map starts with the lines 'height N', 'width N' and 'map'")
     height, width, rows = int(header["height"]), int(header["width"]), lines[start + 1 :]
-    _check_size(width, height)
+    check_cells(width, height)
     if len(rows) != height:
         raise ValueError(f"the header gives a height of {height}, but {len(rows)} rows follow")
     for number, row in enumerate(rows, 1):
         if len(row) != width:
             raise ValueError(f"row {number} has {len(row)} cells; the header's width is {width}")
-    cells = np.frombuffer("".join(rows).upper().encode("ascii", "replace"), np.uint8)
-    return ~np.isin(cells, list(b".GS")).reshape(height, width).T
+    blocked = bytes(code not in b".GSgs" for code in range(256))
+    cells = "".join(rows).encode("ascii", "replace").translate(blocked)
+    return np.frombuffer(cells, np.bool_).reshape(height, width).T
 
 
 def _read_ros(path: Path) -> OccupancyMap:
@@ -131,7 +139,7 @@ def _read_ros(path: Path) -> OccupancyMap:
     try:
         header = yaml.safe_load(_text(path))
     except yaml.YAMLError as error:
-        raise ValueError(f"this is not valid YAML: {error}") from error
+        raise ValueError(f"this is not valid YAML: {' '.join(str(error).split())}") from error
     needed = ("image", "resolution", "origin", "occupied_thresh", "free_thresh")
     if missing := [key for key in needed if not isinstance(header, dict) or key not in header]:
         raise ValueError(f"a ROS map needs the keys {', '.join(missing)}")
@@ -150,12 +158,15 @@ def _read_ros(path: Path) -> OccupancyMap:
     image = path.parent / str(header["image"])
     if not image.is_file():
         raise ValueError(f"its image {image} is missing: the name is relative to the YAML file")
-    shade, opacity = _read_image(image)
-    if mode == "raw":  # a pixel is the occupancy in percent; above 100 means unknown
-        is_free = (shade.round() == 0) | (shade.round() / 100 < free)
-    else:
-        is_free = ((shade if int(negate) else 255 - shade) / 255 < free) & (opacity == 1)
-    return OccupancyMap(~is_free, _number(header["resolution"], "resolution"), (x, y), yaw)
+
+    def is_blocked(shade: NDArray, opacity: NDArray) -> NDArray:
+        if mode == "raw":  # a pixel is the occupancy in percent; above 100 means unknown
+            return shade.round() / 100 > free
+        unknown = (opacity < 1) | ((shade.round() == _UNMAPPED) & (mode == "trinary"))
+        return unknown | ((shade if int(negate) else 255 - shade) / 255 > free)
+
+    blocked = _read_image(image, is_blocked, upright=False)  # ROS ignores EXIF rotation
+    return OccupancyMap(blocked, _number(header["resolution"], "resolution"), (x, y), yaw)
 
 
 def _number(value: Any, key: str) -> float:
@@ -165,28 +176,36 @@ def _number(value: Any, key: str) -> float:
         raise ValueError(f"{key} must be a number with a decimal point, not {value!r}") from None
 
 
-def _read_image(path: Path) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
-    """Shade (0 to 255) and opacity (0 to 1), indexed [x, y] from the bottom left."""
+def _is_ink(shade: NDArray, opacity: NDArray) -> NDArray:
+    return (1 - shade / 255) * opacity > 0.5
+
+
+def _read_image(
+    path: Path, is_blocked: Callable[[NDArray, NDArray], NDArray], upright: bool
+) -> NDArray[np.bool_]:
+    """`is_blocked(shade, opacity)` for each pixel, indexed [x, y] from the bottom left."""
     from PIL import Image, ImageOps
 
     with path.open("rb") as file:
         try:
-            image: Image.Image = Image.open(file)
-            _check_size(*image.size)
-            image = ImageOps.exif_transpose(image)
-            if image.mode.startswith("I"):  # 16 bits, which a conversion would clip
-                shade, opacity = np.asarray(image) / 257, np.ones(image.size[::-1], np.float32)
-            else:
-                pixels = np.asarray(image.convert("RGBA"))
-                shade, opacity = pixels[..., :3].mean(-1), pixels[..., 3] / np.float32(255)
+            image = Image.open(file)
+            check_cells(*image.size)
+            if upright:
+                ImageOps.exif_transpose(image, in_place=True)
+            (width, height), rows = image.size, 1 + _STRIP // image.width
+            boxes = ((0, y, width, min(y + rows, height)) for y in range(0, height, rows))
+            strips = [is_blocked(*_shade_and_opacity(image.crop(box))) for box in boxes]
         except (OSError, Image.DecompressionBombError) as error:
             raise ValueError(f"{path.name} cannot be read as an image: {error}") from error
-    return shade[::-1].T, opacity[::-1].T
+    return np.concatenate(strips)[::-1].T
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_CELLS:
-        raise ValueError(
-            f"{width} x {height} cells are more than the limit of {MAX_CELLS:,}: "
-            "crop the map or lower its resolution"
-        )
+def _shade_and_opacity(image: Any) -> tuple[NDArray, NDArray]:
+    """From 0 to 255, and from 0 to 1."""
+    clear = image.info.get("transparency", -1)
+    if image.mode.startswith("I"):  # 16 bits of grey, which a conversion would clip
+        return np.asarray(image) / 257, np.asarray(image) != clear
+    if isinstance(clear, tuple) and max(clear) > 255:  # Pillow cuts the pixels alone to 8 bits
+        image.info["transparency"] = tuple(channel >> 8 for channel in clear)
+    red, green, blue, alpha = map(np.asarray, image.convert("RGBA").split())
+    return (red.astype(np.uint16) + green + blue) / 3, alpha / 255

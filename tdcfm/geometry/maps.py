@@ -13,6 +13,17 @@ from torch import Tensor
 from tdcfm.geometry.polygon import Outlined, Polygon
 from tdcfm.support.checks import as_number, as_point, as_positive, settle
 
+MAX_CELLS = 8192**2
+
+
+def check_cells(width: int, height: int) -> None:
+    """Refuse a map with more cells than the limit."""
+    if width * height > MAX_CELLS:
+        raise ValueError(
+            f"{width} x {height} cells are more than the limit of {MAX_CELLS:,}: "
+            "crop the map or lower its resolution"
+        )
+
 
 class Map(Outlined):
     """What is blocked on a map. Everything outside the map is blocked too."""
@@ -72,7 +83,11 @@ class OccupancyMap(Map):
     yaw: float = 0.0
 
     def __post_init__(self) -> None:
-        blocked = torch.as_tensor(np.asarray(self.blocked).astype(bool, order="C"), device="cpu")
+        cells = np.asarray(self.blocked)
+        if cells.ndim != 2:
+            raise ValueError(f"blocked must be a 2-D array, not of shape {cells.shape}")
+        check_cells(*cells.shape)
+        blocked = torch.from_numpy(cells.astype(bool)).contiguous()
         settle(
             self,
             blocked=blocked,
@@ -80,8 +95,6 @@ class OccupancyMap(Map):
             origin=tuple(as_point(self.origin, "a map's origin").tolist()),
             yaw=as_number(self.yaw, "a map's yaw"),
         )
-        if blocked.ndim != 2:
-            raise ValueError(f"blocked must be a 2-D array, not of shape {tuple(blocked.shape)}")
         if blocked.all():
             raise ValueError("every cell of the map is blocked: check its colours and thresholds")
         if len(self.origin) != 2:
@@ -89,10 +102,10 @@ class OccupancyMap(Map):
 
     @cached_property
     def edges(self) -> Tensor:
-        cells = self._rimmed.to(torch.int8)
-        along_y = _straight_runs(cells[:-1] - cells[1:])
-        along_x = _straight_runs((cells[:, 1:] - cells[:, :-1]).T)[:, [1, 0, 3, 2]]
-        edges = torch.cat([along_y, along_x]).double()
+        cells = self._rimmed.numpy().view(np.int8)
+        along_y = _straight_runs(cells[:-1] - cells[1:], 1)
+        along_x = _straight_runs(cells[:, 1:] - cells[:, :-1], 0)[:, [1, 0, 3, 2]]
+        edges = torch.from_numpy(np.concatenate([along_y, along_x]).astype(float, order="C"))
         starts = edges[:, :2] @ self._axes + edges.new_tensor(self.origin)
         return torch.cat([starts, edges[:, 2:] @ self._axes], -1)
 
@@ -114,12 +127,15 @@ class OccupancyMap(Map):
         return torch.tensor([[cos, sin], [-sin, cos]], dtype=torch.float64, device="cpu")
 
 
-def _straight_runs(sense: Tensor) -> Tensor:
-    """Join the cell sides in each row of `sense` (1 or -1: their direction; 0: none) into edges."""
+def _straight_runs(sense: np.ndarray, axis: int) -> np.ndarray:
+    """Join cell sides (1 or -1: their direction; 0: none) along `axis` into edges."""
     edges = []
     for direction in (1, -1):
-        change = (sense == direction).to(torch.int8).diff(dim=1)
-        (line, first), (_, last) = ((change == mark).nonzero().unbind(-1) for mark in (1, -1))
+        change = np.diff(sense == direction, axis=axis)
+        places = np.unravel_index(np.flatnonzero(change), change.shape)
+        line, along = places[1 - axis], places[axis]
+        order = np.lexsort((along, line))  # the rim closes every run, so its two ends pair up
+        line, (first, last) = line[order][::2], along[order].reshape(-1, 2).T
         start = first if direction == 1 else last
-        edges.append(torch.stack([line, start, 0 * line, direction * (last - first)], -1))
-    return torch.cat(edges)
+        edges.append(np.stack([line, start, 0 * line, direction * (last - first)], -1))
+    return np.concatenate(edges)
