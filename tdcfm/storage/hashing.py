@@ -4,7 +4,13 @@ import dataclasses
 import functools
 import hashlib
 import sys
+from collections import deque
 from collections.abc import Iterator
+from datetime import date, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from operator import attrgetter, itemgetter
+from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -16,6 +22,11 @@ from tdcfm.storage.tree import PLAIN, branches, bytes_of, is_user_code
 # User code can reach the whole interpreter through its globals, so follow it only this far.
 _DEEPEST_CODE = 6
 _LIBRARIES = {"tdcfm", "torch", "numpy", "scipy", "shapely", *sys.stdlib_module_names}
+# These keep their values out of their attributes. Slices are constants of the bytecode from 3.14.
+_SHOWN_IN_FULL = (
+    *(*PLAIN, bytes, bytearray, complex, range, slice, Decimal, Fraction, date, timedelta),
+    *(PurePath, attrgetter, itemgetter, torch.dtype, torch.device),
+)
 
 
 def fingerprint(tree: Any) -> str:
@@ -37,7 +48,7 @@ def fingerprint(tree: Any) -> str:
 def _pieces(value: Any, above: tuple[int, ...], depth: int) -> Iterator[str | bytes | memoryview]:
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, (*PLAIN, bytes, complex, range, torch.dtype, torch.device)):
+    if isinstance(value, _SHOWN_IN_FULL):
         yield repr(value)
     elif isinstance(value, torch.Tensor):
         yield f"{value.dtype} {list(value.shape)}"
@@ -66,7 +77,9 @@ def _makings(code: Any) -> dict[str, Any]:
     if isinstance(code, ModuleType):
         return {"name": code.__name__}
     if isinstance(code, set | frozenset):
-        return {"members": sorted(fingerprint(item) for item in code if isinstance(item, PLAIN))}
+        return {"members": sorted(fingerprint(m) for m in code if isinstance(m, (*PLAIN, tuple)))}
+    if isinstance(code, deque):
+        return {"items": list(code)}
     if isinstance(code, CodeType):
         return {"code": code.co_code, "constants": code.co_consts, "names": code.co_names}
     if isinstance(code, MethodType):
