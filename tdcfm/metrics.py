@@ -119,7 +119,8 @@ def path_energy(t: Any, x: Any) -> float:
 
 def match_quantiles(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The optimal plan between n and m sorted numbers: an index into each, and that pair's mass."""
-    ends = np.concatenate([np.arange(1, n + 1) * m, np.arange(1, m + 1) * n])
+    # n × m can pass 2³¹, where the default integers of NumPy 1 end on Windows.
+    ends = np.concatenate([np.arange(a, n * m + 1, a, dtype=np.int64) for a in (m, n)])
     ends.sort()
     mass = np.diff(ends, prepend=0) / (n * m)
     ends = ends[mass > 0] - 1

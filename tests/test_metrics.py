@@ -28,6 +28,16 @@ def test_sliced_distance_is_w1_on_a_line_and_a_mean_cosine_for_a_shift():
     assert shifted.value == pytest.approx(2, rel=0.03)
 
 
+def test_big_samples_need_no_wide_default_integers(monkeypatch):
+    def as_on_windows(*bounds, dtype=np.int32, arange=np.arange):
+        return arange(*bounds, dtype=dtype)
+
+    x, y = normal(0, 30_000), normal(1, 120_000) + 1
+    expected = wasserstein_distance(x, y)
+    monkeypatch.setattr(np, "arange", as_on_windows)
+    assert sliced_wasserstein(x, y).value == pytest.approx(expected)
+
+
 def test_energy_distance_is_its_definition():
     x, y = normal(0, 700, 3), normal(1, 450, 3) + 1
     expected = cdist(x, y).mean() - pdist(x).mean() / 2 - pdist(y).mean() / 2
