@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import subprocess
@@ -79,6 +80,16 @@ def test_sample_writes_what_python_would_draw(finished):
     assert run(f"sample {finished} {options} --out b.csv") == 0
     expected = solution.reversed().sample([[2.5, 1]], noise=False).x[:, 0]
     assert np.allclose(np.loadtxt("b.csv", delimiter=",", skiprows=1)[:, 2:], expected)
+
+
+def test_a_command_says_what_it_read_on_any_console(finished, monkeypatch):
+    Path("starts.csv").write_text("frame,id,x,y\n0,1,9,9\n0,2,9,8\n5,1,-2,0\n5,2,-2,1\n")
+    console = io.TextIOWrapper(io.BytesIO(), encoding="cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", console)
+    assert run(f"sample {finished} --starts starts.csv --snapshot 5 --out 路径.npz") == 0
+    assert np.load("路径.npz")["x"][0].tolist() == [[-2, 0], [-2, 1]]
+    told = b"starts.csv: 2 points in 2-D, from rows 4 to 5 and columns x, y, at frame 5"
+    assert told in console.buffer.getvalue()
 
 
 def test_swarm_keeps_bodies_apart(finished):

@@ -117,6 +117,23 @@ def test_files_are_found_beside_the_problem_and_regions_avoid_walls(tmp_path, mo
     assert np.allclose(density, [1 / 8, 0], atol=1e-3)
 
 
+def test_points_take_weights_and_a_bandwidth(read, tmp_path):
+    (tmp_path / "docks.csv").write_text("east,bays,north\n1000,1,0\n7,0,7\n2000,3,500\n")
+    points = 'file = "docks.csv"\nweights = "bays"\nscale = 0.001\nbandwidth = 0.1'
+    job = read(ENDS.replace('"gaussian"\nmean = [3, 0]', f'"points"\n{points}'))
+    expected = tdcfm.samples([[1, 0], [2, 0.5]], [1, 3], 0.1)
+    assert fingerprint(job.problem.target) == fingerprint(expected)
+    assert job.tables["target"][0].rows.tolist() == [2, 4]
+
+
+def test_a_scenario_gives_both_ends(read, tmp_path):
+    (tmp_path / "a.scen").write_text("version 1\n0 a.map 9 9 1 2 3 4 3\n0 a.map 9 9 0 8 8 0 11\n")
+    end = '{ kind = "points", file = "a.scen", first = 1 }'
+    problem = read(f"source = {end}\ntarget = {end}").problem
+    assert problem.source.points.tolist() == [[1.5, 2.5]]
+    assert problem.target.points.tolist() == [[3.5, 4.5]]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -1,5 +1,6 @@
 """The `tdcfm` command. Each command imports what it needs, so that `--help` loads no torch."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -41,6 +42,8 @@ def _commands(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its status. A foreseeable failure is told in one line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a file's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="tdcfm")
     except (ValueError, OSError, RuntimeError, MemoryError) as error:

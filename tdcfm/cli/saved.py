@@ -1,7 +1,7 @@
 """The commands that work on a saved run."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
@@ -27,12 +27,23 @@ def sample(
     columns: options.Columns = None,
     decimal: options.Decimal = None,
     header: options.Header = None,
+    snapshot: options.Snapshot = None,
+    time_column: options.TimeColumn = None,
+    first: options.First = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the paths of fresh agents, or of agents at given starts."""
+    from tdcfm.files.point_table import rows_in_files
+
     _check_output(out, (".csv", ".npz"), overwrite)
-    given = _starts(agents, starts, columns, decimal, header)
-    _write(_load(run, backward).sample(given, noise, seed, time or None), out)
+    if (agents is None) == (starts is None):
+        raise ValueError("give either --agents N or --starts FILE")
+    reading = (columns, decimal, header, snapshot, time_column, first)
+    tables = [options.read_starts(starts, *reading)] if starts else []
+    solution = _load(run, backward)
+    with rows_in_files({"starts": tables}):
+        paths = solution.sample(agents or tables[0].points, noise, seed, time or None)
+    _write(paths, out)
 
 
 def swarm(
@@ -52,15 +63,18 @@ def swarm(
     columns: options.Columns = None,
     decimal: options.Decimal = None,
     header: options.Header = None,
+    snapshot: options.Snapshot = None,
+    time_column: options.TimeColumn = None,
+    first: options.First = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Plan paths for bodies that touch neither each other nor a wall."""
     _check_output(out, (".csv", ".npz"), overwrite)
     if animation:
         _check_output(animation, (".gif",), overwrite)
-    given = _starts(None, starts, columns, decimal, header)
+    table = options.read_starts(starts, columns, decimal, header, snapshot, time_column, first)
     solution = _load(run, backward)
-    paths = tdcfm.plan_swarm(solution, given, radius, max_speed, hurry=hurry, seed=seed)
+    paths = tdcfm.plan_swarm(solution, table.points, radius, max_speed, hurry=hurry, seed=seed)
     _write(paths, out)
     if animation:
         tdcfm.plot.animate(solution, animation, paths=paths, radius=radius)
@@ -108,23 +122,6 @@ def _load(run: Path, backward: bool = False) -> "Solution":
 
     solution: Solution = tdcfm.load(RunFolder(run).saved_solution())
     return solution.reversed() if backward else solution
-
-
-def _starts(
-    agents: int | None,
-    starts: Path | None,
-    columns: str | None,
-    decimal: str | None,
-    header: bool | None,
-) -> Any:
-    if agents is not None and starts is None:
-        return agents
-    if agents is not None or starts is None:
-        raise ValueError("give either --agents N or --starts FILE")
-    from tdcfm.files.points import read_points
-
-    names = [name.strip() for name in columns.split(",")] if columns else []
-    return read_points(starts, [int(n) if n.isdecimal() else n for n in names], decimal, header)
 
 
 def _check_output(file: Path, suffixes: tuple[str, ...], overwrite: bool) -> None:

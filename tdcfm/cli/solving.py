@@ -49,6 +49,7 @@ def solve(
     Repeat the command to resume a run that was cut short. The exit status is 1 if the solution
     has not converged.
     """
+    from tdcfm.files.point_table import rows_in_files
     from tdcfm.files.run_folder import RunFolder
     from tdcfm.storage import fingerprint
     from tdcfm.support.processes import ProcessGroup
@@ -57,13 +58,17 @@ def solve(
     chosen = job.solver(**_parse(settings or []) | _given(kind=solver, device=device, dtype=dtype))
     seed = job.seed if seed is None else seed
     folder, leads = RunFolder(out), ProcessGroup.current().leads
+    for name, tables in job.tables.items() if leads else ():
+        for table in tables:
+            print(f"Read the {name} from {table}", flush=True)
     _begin(folder, fingerprint((job.problem, chosen, seed)), overwrite)
     if leads and folder.checkpoint.exists():
         print(f"Resuming from {folder.checkpoint}", file=sys.stderr)
     try:
-        solution = tdcfm.solve(
-            job.problem, chosen, seed=seed, progress=True, checkpoint=folder.checkpoint
-        )
+        with rows_in_files(job.tables):
+            solution = tdcfm.solve(
+                job.problem, chosen, seed=seed, progress=True, checkpoint=folder.checkpoint
+            )
     except BaseException:
         if leads and folder.checkpoint.exists():
             print("Stopped. Repeat the command to resume from the checkpoint.", file=sys.stderr)

@@ -1,56 +1,81 @@
 """Sources and targets in a problem file."""
 
 from abc import abstractmethod
-from typing import Annotated, Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator
 
 from tdcfm import geometry, marginals
 from tdcfm.files import limits
-from tdcfm.files.points import read_points
+from tdcfm.files.columns import Selection
+from tdcfm.files.point_table import PointTable
+from tdcfm.files.points import read_table
 from tdcfm.files.shapes import File, Matrix, Shape, Vector
 from tdcfm.files.tables import Table
-from tdcfm.marginals import uniform
+
+
+@dataclass(frozen=True)
+class Role:
+    """Which end is being built and among which walls. It gathers the point files that are read."""
+
+    name: str
+    walls: geometry.Shape | None
+    tables: list[PointTable] = field(default_factory=list)
 
 
 class EndTable(Table):
     @abstractmethod
-    def build(self, walls: geometry.Shape | None) -> marginals.Marginal: ...
+    def build(self, role: Role) -> marginals.Marginal: ...
 
 
 End = Annotated[Any, PlainValidator(EndTable.of_kind)]
 
 
-class Gaussian(EndTable):
+class GaussianTable(EndTable):
     mean: Vector
     std: float | Vector | None = None
     covariance: Matrix | None = None
 
-    def build(self, walls: geometry.Shape | None) -> marginals.Marginal:
+    def build(self, role: Role) -> marginals.Marginal:
         return marginals.gaussian(self.mean, self.std, self.covariance)
 
 
-class Mixture(EndTable):
+class MixtureTable(EndTable):
     parts: list[End] = Field(min_length=1, max_length=limits.PARTS, fail_fast=True)
     weights: Vector | None = None
 
-    def build(self, walls: geometry.Shape | None) -> marginals.Marginal:
-        return marginals.mixture([part.build(walls) for part in self.parts], self.weights)
+    def build(self, role: Role) -> marginals.Marginal:
+        return marginals.mixture([part.build(role) for part in self.parts], self.weights)
 
 
-class Region(EndTable):
+class RegionTable(EndTable):
     shape: Shape
 
-    def build(self, walls: geometry.Shape | None) -> marginals.Marginal:
-        return uniform(self.shape, outside=walls)
+    def build(self, role: Role) -> marginals.Marginal:
+        return marginals.uniform(self.shape, outside=role.walls)
 
 
-class Points(EndTable):
+class PointsTable(EndTable):
     file: File
     columns: list[Any] | None = None
     decimal: str | None = None
     header: bool | None = None
+    snapshot: float | Literal["all"] | None = None
+    time_column: Any = None
+    weights: Any = None
+    first: int | None = None
+    goals: bool | None = None
+    bandwidth: float = Field(0.0, ge=0)
+    scale: float = Field(1.0, gt=0)
+    origin: Vector | None = None
 
-    def build(self, walls: geometry.Shape | None) -> marginals.Marginal:
-        points = read_points(self.file, self.columns, self.decimal, self.header)
-        return marginals.as_marginal(points, str(self.file))
+    def build(self, role: Role) -> marginals.Marginal:
+        wanted = {option.name: getattr(self, option.name) for option in fields(Selection)}
+        wanted["goals"] = role.name == "target" if self.goals is None else self.goals
+        table = read_table(self.file, Selection(**wanted))
+        if self.origin and len(self.origin) != table.points.shape[1]:
+            raise ValueError(f"origin needs {table.points.shape[1]} numbers, as each point has")
+        table = replace(table, points=table.points * self.scale + (self.origin or 0.0))
+        role.tables.append(table)
+        return marginals.samples(table.points, table.weights, self.bandwidth)

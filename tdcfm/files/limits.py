@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+from tdcfm.support.checks import MAX_DIM
+
 PROBLEM_BYTES = 4 * 2**20
+FLEET_BYTES = 16 * 2**20
 POINT_FILE_BYTES = 2 * 2**30
 POINT_VALUES = 200_000_000
 SHAPES = 1_000
@@ -14,3 +17,13 @@ def check_size(path: Path, limit: int) -> None:
     size = path.stat().st_size
     if size > limit:
         raise ValueError(f"{path} has {size / 2**20:,.0f} MiB; the limit is {limit >> 20:,} MiB")
+
+
+def check_points(rows: int, columns: int) -> None:
+    """Refuse a table of points that is too wide or too long."""
+    if columns > MAX_DIM:
+        raise ValueError(
+            f"{columns:,} columns exceed the limit of {MAX_DIM:,}: give one point a row"
+        )
+    if rows * columns > POINT_VALUES:
+        raise ValueError(f"more than {POINT_VALUES:,} numbers: give a sample of the points")

@@ -1,155 +1,127 @@
-"""Reads points from NPY files, and from tables as people and spreadsheets save them."""
+"""Reads points from a file of any kind, at one time or at all."""
 
 import csv
-import math
 import os
-from array import array
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tdcfm.files import limits
-from tdcfm.files.layout import Layout, find_layout, rows_of
-from tdcfm.files.numbers import MISSING, parse
-from tdcfm.support.checks import MAX_DIM
+from tdcfm.files.arrays import read_npy, read_npz
+from tdcfm.files.columns import Column, Selection
+from tdcfm.files.fleets import read_crazyswarm, read_scenario
+from tdcfm.files.point_table import PointTable
+from tdcfm.files.text_tables import read_text
+from tdcfm.support.checks import as_count, as_number
 
-_SAMPLE_CHARACTERS = 100_000
-_SAMPLE_LINES = 50
-_BLOCK_CELLS = 50_000
-_SUMMARIES = {"total", "totals", "sum", "mean", "average"}
+_READERS = {
+    ".npy": read_npy,
+    ".npz": read_npz,
+    ".scen": read_scenario,
+    ".yaml": read_crazyswarm,
+    ".yml": read_crazyswarm,
+}
 
 
 def read_points(
     path: str | os.PathLike[str],
-    columns: Sequence[str | int] | None = None,
+    columns: Sequence[Column] | None = None,
     decimal: str | None = None,
     header: bool | None = None,
+    *,
+    snapshot: float | Literal["all"] | None = None,
+    time_column: Column | None = None,
+    first: int | None = None,
+    goals: bool = False,
 ) -> NDArray[np.float64]:
-    """The (n, d) points in a `.npy` file or a text table, one point a row.
+    """The (n, d) points in a text table, or in a NumPy, MovingAI or Crazyswarm file.
 
-    The separator, the decimal mark, a header and columns of labels are found from the file. Where
-    that is ambiguous, the error says which argument settles it.
+    Columns named x, y and z are the coordinates. Where a file could mean two things, the error
+    names the argument that settles it.
 
     Args:
         path: The file.
         columns: The coordinates' columns in order, by name or by number from 1.
         decimal: "." or ",".
         header: Whether a first row of numbers names the columns.
+        snapshot: The time or frame to read, or "all" to pool them.
+        time_column: The column of times, unless it is named time, t or frame.
+        first: Read only so many points.
+        goals: Read a MovingAI scenario's goals, and not its starts.
     """
+    wanted = Selection(columns, decimal, header, snapshot, time_column, first=first, goals=goals)
+    return read_table(path, wanted).points
+
+
+def read_snapshots(
+    path: str | os.PathLike[str], **options: Any
+) -> dict[float, NDArray[np.float64]]:
+    """The points (n, d) at each time in a file, for `tdcfm.from_snapshots`.
+
+    The options are those of `read_points`.
+    """
+    table = read_table(path, Selection(snapshot="all", **options))
+    return {time: snapshot.points for time, snapshot in split_by_time(table).items()}
+
+
+def split_by_time(table: PointTable) -> dict[float, PointTable]:
+    """A table for each time, in the order of time."""
+    if table.times is None:
+        raise ValueError(f"{table.file} has no column of times: name it with time_column")
+    order = table.times.argsort(kind="stable")
+    times, firsts = np.unique(table.times[order], return_index=True)
+    groups = np.split(order, firsts[1:])
+    return {time: table[rows] for time, rows in zip(times.tolist(), groups, strict=True)}
+
+
+def read_table(path: str | os.PathLike[str], wanted: Selection) -> PointTable:
+    """The wanted points of a file, each with its row."""
     path = Path(path)
-    if decimal not in (None, ".", ","):
-        raise ValueError(f'decimal must be "." or ",", not {decimal!r}')
+    if wanted.decimal not in (None, ".", ","):
+        raise ValueError(f'decimal must be "." or ",", not {wanted.decimal!r}')
+    if isinstance(wanted.columns, str):
+        raise ValueError(f"columns must be a list, such as {wanted.columns.split(',')}")
     limits.check_size(path, limits.POINT_FILE_BYTES)
     try:
-        if path.suffix.lower() == ".npy":
-            return _read_array(path, columns)
-        # Only names can hold letters outside ASCII, so one that is misread does no harm.
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            sample = file.readlines(_SAMPLE_CHARACTERS)
-            sample += [file.readline() for _ in range(_SAMPLE_LINES)]
-            if any("\0" in line for line in sample):
-                raise ValueError("this is not UTF-8 text: save it as CSV UTF-8, or as .npy")
-            return _read_table(chain(sample, file), find_layout(sample, columns, decimal, header))
+        table = _READERS.get(path.suffix.lower(), read_text)(path, wanted)
+        table = _snapshot(table, wanted.snapshot)
+        if wanted.weights is not None:
+            table = _weighted(table)
+        if wanted.first is not None and as_count(wanted.first, "first") > len(table.points):
+            raise ValueError(f"it has {len(table.points):,} points, not {wanted.first:,}")
+        return table[: wanted.first]
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _check_shape(rows: int, columns: int) -> None:
-    if columns > MAX_DIM:
-        raise ValueError(
-            f"{columns:,} columns exceed the limit of {MAX_DIM:,}: give one point a row"
-        )
-    if rows * columns > limits.POINT_VALUES:
-        raise ValueError(f"more than {limits.POINT_VALUES:,} numbers: give a sample of the points")
+def _snapshot(table: PointTable, time: float | str | None) -> PointTable:
+    if table.times is None:
+        if time not in (None, "all"):
+            raise ValueError("snapshot needs a column of times: name it with time_column")
+        return table
+    times = np.unique(table.times)
+    # Rows that each have a time of their own are one record of points, and no snapshots.
+    if time == "all" or (time is None and len(times) in (1, len(table.times))):
+        return table
+    listed = [f"{each:.12g}" for each in (*times[:3], *times[3:][-1:])]
+    known = ", ".join(listed if len(times) <= 4 else [*listed[:3], "...", listed[3]])
+    choice = f'set snapshot to one of {known}, or to "all" to pool them'
+    if time is None:
+        raise ValueError(f"{table.time_column} marks {len(times):,} snapshots: {choice}")
+    misses = np.abs(times - as_number(time, "snapshot"))
+    if misses.min() > 1e-4 * (np.diff(times).min() if len(times) > 1 else abs(times[0])):
+        raise ValueError(f"no row has {table.time_column} = {time}: {choice}")
+    return table[table.times == times[misses.argmin()]]
 
 
-def _read_array(path: Path, columns: Sequence[str | int] | None) -> NDArray[np.float64]:
-    try:
-        stored = np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
-        raise ValueError(f"this is not a whole NPY file of numbers ({error})") from None
-    if stored.dtype.kind not in "fiu" or stored.ndim not in (1, 2) or not stored.size:
-        raise ValueError(f"expected (n, d) real numbers, found {stored.shape} of {stored.dtype}")
-    table = stored.reshape(len(stored), -1)
-    numbers = range(1, table.shape[1] + 1)
-    _check_shape(len(table), len(columns or numbers))
-    if any(column not in numbers for column in columns or ()):
-        raise ValueError(f"columns must be numbers from 1 to {len(numbers)}")
-    chosen = [int(column) - 1 for column in columns or numbers]
-    points = np.array(table[:, chosen] if columns else table, dtype=np.float64, order="C")
-    finite = np.isfinite(points)
-    if not finite.all():
-        row, column = np.unravel_index(finite.argmin(), finite.shape)
-        raise ValueError(f"row {row + 1}, column {chosen[column] + 1} is {points[row, column]}")
-    return points
-
-
-def _read_table(lines: Iterator[str], layout: Layout) -> NDArray[np.float64]:
-    blocks, count = [], 0
-    done = sum(1 for _ in islice(lines, layout.first_row - 1))
-    while block := list(islice(lines, max(1, _BLOCK_CELLS // len(layout.names)))):
-        points = _read_plain(block, layout)
-        blocks.append(_read_rows(block, done, layout) if points is None else points)
-        done, count = done + len(block), count + len(blocks[-1])
-        _check_shape(count, len(layout.columns))
-    return np.ascontiguousarray(np.concatenate(blocks))
-
-
-def _read_plain(lines: list[str], layout: Layout) -> NDArray[np.float64] | None:
-    """The quick way, for lines that hold plain finite numbers and nothing else."""
-    if not lines[0].strip():  # NumPy warns of a block with no data
-        return None
-    if layout.decimal == ",":
-        lines = [line.replace(".", "?").replace(",", ".") for line in lines]
-    try:
-        table = np.loadtxt(
-            lines, delimiter=layout.separator.strip(" ") or None, comments=None, ndmin=2
-        )
-    except ValueError:
-        return None
-    whole = table.shape[1] == len(layout.names) and np.isfinite(table).all()
-    return table[:, layout.columns] if whole else None
-
-
-def _read_rows(lines: list[str], rows_above: int, layout: Layout) -> NDArray[np.float64]:
-    columns, width = layout.columns, len(layout.names)
-    quick = float if layout.decimal == "." else _float_with_comma
-    values = array("d")
-    for row, cells in rows_of(lines, layout.separator):
-        row += rows_above
-        if cells[:width] == layout.names:  # the header again, where two files were joined
-            continue
-        if len(cells) > width and any(cells[width:]):
-            raise ValueError(f"row {row} has {len(cells)} cells, where the table has {width}")
-        if cells[0].lower() in _SUMMARIES:
-            raise ValueError(f"row {row} ({cells[0]}) is a summary and not a point: delete it")
-        try:
-            point = [quick(cells[column]) for column in columns]
-        except (ValueError, IndexError):
-            point = [math.nan]
-        if not math.isfinite(sum(point)):
-            point = [_careful(cells, row, column, layout) for column in columns]
-        values.extend(point)
-    return np.frombuffer(values, dtype=np.float64).reshape(-1, len(columns))
-
-
-def _float_with_comma(cell: str) -> float:
-    # A point may group thousands here, which takes the careful reading.
-    return math.nan if "." in cell else float(cell.replace(",", "."))
-
-
-def _careful(cells: list[str], row: int, column: int, layout: Layout) -> float:
-    cell = cells[column] if column < len(cells) else ""
-    value = parse(cell, layout.decimal)
-    if value is not None and math.isfinite(value):
-        return value
-    place = f"row {row}, {layout.describe(column)}"
-    if cell.lower() in MISSING:
-        raise ValueError(f"{place} is missing: fill it in, or delete the row")
-    raise ValueError(
-        f"{place}: {cell[:40]!r} is not a finite number with the decimal mark {layout.decimal!r}: "
-        "mend it, or pick the coordinates with columns"
-    )
+def _weighted(table: PointTable) -> PointTable:
+    if table.weights is None:
+        raise ValueError("this kind of file has no weights: leave that option out")
+    if (table.weights < 0).any():
+        raise ValueError(f"row {table.rows[table.weights.argmin()]} has a negative weight")
+    if not table.weights.any():
+        raise ValueError("every weight is zero")
+    return table[table.weights > 0]

@@ -11,7 +11,8 @@ from pydantic import Field, PlainValidator, TypeAdapter, ValidationError, Valida
 
 from tdcfm import interactions, sde
 from tdcfm.files import limits
-from tdcfm.files.ends import End
+from tdcfm.files.ends import End, Role
+from tdcfm.files.point_table import PointTable, rows_in_files
 from tdcfm.files.shapes import Matrix, Shape, Vector
 from tdcfm.files.solvers import make_solver
 from tdcfm.files.tables import Context, Table, explain, fold_keys
@@ -22,11 +23,15 @@ from tdcfm.solvers import Solver
 
 @dataclass(frozen=True)
 class Job:
-    """A problem with the seed and the `[solver]` table to solve it by."""
+    """A problem with the seed and the `[solver]` table to solve it by.
+
+    `tables` holds the point files that each end was read from.
+    """
 
     problem: Problem
     seed: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, list[PointTable]] = field(default_factory=dict)
 
     def solver(self, **changes: Any) -> Solver:
         """The solver that the settings describe, after `changes` to them."""
@@ -56,7 +61,7 @@ def read_job(path: str | PathLike[str]) -> Job:
         raise ValueError(f"{path}: {error}") from None
 
 
-class Obstacle(Table):
+class ObstacleTable(Table):
     shape: Shape
     weight: float | None = None
     clearance: float = Field(0.0, ge=0)
@@ -69,12 +74,12 @@ class InteractionTable(Table):
     def build(self) -> interactions.Interaction: ...
 
 
-class Entropy(InteractionTable):
+class EntropyTable(InteractionTable):
     def build(self) -> interactions.Interaction:
         return self.weight * interactions.Entropy()
 
 
-class Congestion(InteractionTable):
+class CongestionTable(InteractionTable):
     length: float = 1.0
 
     def build(self) -> interactions.Interaction:
@@ -89,12 +94,12 @@ class ScheduleTable(Table):
     def build(self) -> sde.LinearSchedule: ...
 
 
-class Linear(ScheduleTable):
+class LinearTable(ScheduleTable):
     def build(self) -> sde.LinearSchedule:
         return sde.LinearSchedule(self.start, self.end)
 
 
-class Cosine(ScheduleTable):
+class CosineTable(ScheduleTable):
     def build(self) -> sde.LinearSchedule:
         return sde.CosineSchedule(self.start, self.end)
 
@@ -109,14 +114,14 @@ def _sigma(value: Any, info: ValidationInfo) -> Any:
     return TypeAdapter(float).validate_python(value, strict=True)
 
 
-class Drift(Table):
+class DriftTable(Table):
     matrix: float | Matrix = 0.0
     offset: float | Vector = 0.0
 
 
-class Dynamics(Table):
+class DynamicsTable(Table):
     sigma: Annotated[Any, PlainValidator(_sigma)] = 1.0
-    drift: Drift | None = None
+    drift: DriftTable | None = None
 
     def build(self) -> sde.Dynamics:
         drift = sde.LinearDrift(self.drift.matrix, self.drift.offset) if self.drift else None
@@ -129,28 +134,30 @@ class Document(Table):
     seed: int = Field(0, ge=0)
     source: End
     target: End
-    obstacle: list[Obstacle] = Field([], fail_fast=True)
+    obstacle: list[ObstacleTable] = Field([], fail_fast=True)
     interaction: list[Annotated[Any, PlainValidator(_interaction)]] = Field(
         [], max_length=limits.PARTS, fail_fast=True
     )
-    dynamics: Dynamics | None = None
+    dynamics: DynamicsTable | None = None
     solver: Annotated[dict[str, Any], PlainValidator(fold_keys)] = Field({})
 
     def build(self) -> Job:
         obstacles = [interactions.Obstacle(o.shape, o.weight, o.clearance) for o in self.obstacle]
         solid = tuple(obstacle.shape for obstacle in obstacles if obstacle.is_wall(self.horizon))
-        ends = {}
+        ends, tables = {}, {}
         for name, end in (("source", self.source), ("target", self.target)):
+            role = Role(name, Union(solid) if solid else None)
             try:
-                ends[name] = end.build(Union(solid) if solid else None)
+                ends[name], tables[name] = end.build(role), role.tables
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
         terms = [*obstacles, *self.interaction]
-        problem = Problem(
-            **ends,
-            interaction=sum(terms[1:], terms[0]) if terms else None,
-            dynamics=(self.dynamics or Dynamics()).build(),
-            horizon=self.horizon,
-            steps=self.steps,
-        )
-        return Job(problem, self.seed, self.solver)
+        with rows_in_files(tables):
+            problem = Problem(
+                **ends,
+                interaction=sum(terms[1:], terms[0]) if terms else None,
+                dynamics=(self.dynamics or DynamicsTable()).build(),
+                horizon=self.horizon,
+                steps=self.steps,
+            )
+        return Job(problem, self.seed, self.solver, tables)

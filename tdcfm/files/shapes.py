@@ -1,4 +1,4 @@
-"""Shapes in a problem file. A table's `kind` is the name of its class here, in lower case."""
+"""Shapes in a problem file. `kind = "disc"` names `DiscTable`, and so on."""
 
 from abc import abstractmethod
 from pathlib import Path
@@ -25,9 +25,9 @@ def _beside_the_problem(name: Any, info: ValidationInfo) -> Path:
 
 
 def _shape(table: Any, info: ValidationInfo) -> geometry.Shape:
-    counts = info.context.counts  # type: ignore[union-attr]
-    counts["shapes"] += 1
-    if counts["shapes"] > limits.SHAPES:
+    context: Any = info.context
+    context.shapes += 1
+    if context.shapes > limits.SHAPES:
         raise ValueError(f"there are more than {limits.SHAPES:,} shapes: draw them as a map")
     read = ShapeTable.of_kind(table, info)
     return ~read.build() if read.outside else read.build()
@@ -44,7 +44,7 @@ class ShapeTable(Table):
     def build(self) -> geometry.Shape: ...
 
 
-class Disc(ShapeTable):
+class DiscTable(ShapeTable):
     center: Vector
     radius: float
 
@@ -52,7 +52,7 @@ class Disc(ShapeTable):
         return geometry.Disc(self.center, self.radius)
 
 
-class Box(ShapeTable):
+class BoxTable(ShapeTable):
     low: Vector
     high: Vector
 
@@ -60,7 +60,7 @@ class Box(ShapeTable):
         return geometry.Box(self.low, self.high)
 
 
-class Polygon(ShapeTable):
+class PolygonTable(ShapeTable):
     vertices: Matrix
     holes: list[Matrix] = Field([])
 
@@ -68,7 +68,7 @@ class Polygon(ShapeTable):
         return geometry.Polygon(self.vertices, self.holes)
 
 
-class Quadric(ShapeTable):
+class QuadricTable(ShapeTable):
     matrix: Matrix
     center: Vector
     level: float = 1.0
@@ -77,7 +77,7 @@ class Quadric(ShapeTable):
         return geometry.Quadric(self.matrix, self.center, self.level)
 
 
-class Map(ShapeTable):
+class MapTable(ShapeTable):
     file: File
     scale: float | None = None
     origin: Vector | None = None
@@ -86,14 +86,14 @@ class Map(ShapeTable):
         return geometry.load_map(self.file, self.scale, self.origin)
 
 
-class Union(ShapeTable):
+class UnionTable(ShapeTable):
     parts: list[Shape] = Field(min_length=1, fail_fast=True)
 
     def build(self) -> geometry.Shape:
         return combinations.Union(tuple(self.parts))
 
 
-class Intersection(ShapeTable):
+class IntersectionTable(ShapeTable):
     parts: list[Shape] = Field(min_length=1, fail_fast=True)
 
     def build(self) -> geometry.Shape:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, mod
 
 @dataclass
 class Context:
-    """The folder that paths are relative to, and how many tables of each family were read."""
+    """The folder that paths are relative to, and how many shapes were read."""
 
     folder: Path
-    counts: Counter[str] = field(default_factory=Counter)
+    shapes: int = 0
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> ValueError:
@@ -61,7 +61,7 @@ class Table(BaseModel):
     @classmethod
     def of_kind(cls, table: Any, info: ValidationInfo) -> Any:
         """Read `table` as the subclass that its key `kind` names."""
-        kinds = {kind.__name__.lower(): kind for kind in cls.__subclasses__()}
+        kinds = {kind.__name__.removesuffix("Table").lower(): kind for kind in cls.__subclasses__()}
         table = fold_keys(table)
         if "kind" not in table:
             raise ValueError(f'say what this is with kind = "...", one of {", ".join(kinds)}')
