@@ -181,6 +181,6 @@ class SignedDistance(Shape):
     def distance(self, x: Tensor) -> Tensor:
         points, name = x.reshape(-1, x.shape[-1]), f"SignedDistance({name_of(self.fn)})"
         distance = checked_output(self.fn(points), (points.shape[0],), points, name)
-        if points.requires_grad and not distance.requires_grad:
+        if torch.is_grad_enabled() and points.requires_grad and not distance.requires_grad:
             raise ValueError(f"{name} has no gradient; write it with torch operations on x")
         return distance.reshape(x.shape[:-1])

@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from tdcfm.support.checks import settle
 
-HALVINGS = 10  # of a doubtful segment, before the doubt counts as a touch
+HALVINGS = 10  # of a doubtful segment, before the normals at its ends decide
 
 
 class Shape(ABC):
@@ -37,35 +38,53 @@ class Shape(ABC):
 
     def distance_and_normal(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The distance (...) and the unit vector (..., d) along which it grows."""
-        with torch.enable_grad():
-            point = x.detach().requires_grad_()
+        tracked = torch.is_grad_enabled() and x.requires_grad
+        with torch.inference_mode(False), torch.enable_grad():
+            point = x if tracked else x.detach().clone().requires_grad_()
             distance = self.distance(point)
-            (slope,) = torch.autograd.grad(distance.sum(), point)
-        return distance.detach(), unit(slope.nan_to_num())
+            (slope,) = torch.autograd.grad(distance.sum(), point, create_graph=tracked)
+        return distance if tracked else distance.detach(), unit(slope.nan_to_num())
 
     def contains(self, x: Tensor) -> Tensor:
         """Whether each point (..., d) is inside."""
         return self.distance(x) < 0
 
     def touches(self, a: Tensor, b: Tensor, clearance: float = 0.0) -> Tensor:
-        """Whether each segment from `a` to `b` (..., d) comes within `clearance` of the shape."""
-        shape, (a, b) = a.shape[:-1], (end.reshape(-1, end.shape[-1]) for end in (a, b))
-        room_a, room_b = self.distance(a) - clearance, self.distance(b) - clearance
-        touched = (room_a < 0) | (room_b < 0)
-        owner = torch.arange(len(a), device=a.device)
+        """Whether each segment from `a` to `b` (..., d) comes within `clearance` of the shape.
+
+        One that only sets off from the surface, or comes to rest on it, does not.
+        """
+        pieces = _Pieces.of(self, clearance, a, b)
+        touched = (pieces.distance_a < 0) | (pieces.distance_b < 0)
         for halving in range(HALVINGS + 1):
-            # The free balls round the two ends vouch for the segment if they overlap.
-            doubtful = ((room_a + room_b < length(b - a)) & ~touched[owner]).nonzero()[:, 0]
-            owner, a, b, room_a, room_b = (v[doubtful] for v in (owner, a, b, room_a, room_b))
-            if halving == HALVINGS or not len(owner):
+            pieces = pieces.where(pieces.doubtful() & ~touched[pieces.owner])
+            if not len(pieces.owner):
+                return touched.reshape(a.shape[:-1])
+            if halving < HALVINGS:
+                pieces = pieces.halved(self, clearance)
+                touched[pieces.owner[pieces.distance_a < 0]] = True
+        # A piece that passes through a sheet approaches it at one end and recedes at the other.
+        before, after = self.distance_and_normal(torch.stack([pieces.a, pieces.b]))[1]
+        move = pieces.b - pieces.a
+        touched[pieces.owner[(dot(before, move) < 0) & (dot(after, move) > 0)]] = True
+        return touched.reshape(a.shape[:-1])
+
+    def share_inside(self, a: Tensor, b: Tensor, clearance: float, halvings: int) -> Tensor:
+        """An upper bound on the share of each segment (..., d) within `clearance` of the shape.
+
+        Each halving halves its error.
+        """
+        pieces = _Pieces.of(self, clearance, a, b)
+        share = torch.zeros_like(pieces.distance_a)
+        for halving in range(halvings + 1):
+            free = pieces.distance_a.relu() + pieces.distance_b.relu()
+            part = (1 - free / length(pieces.b - pieces.a)).relu()
+            doubtful = pieces.doubtful() & (halving < halvings)
+            share.index_add_(0, pieces.owner, part.masked_fill(doubtful, 0) / 2**halving)
+            if not doubtful.any():
                 break
-            middle = (a + b) / 2
-            room = self.distance(middle) - clearance
-            touched[owner[room < 0]] = True
-            owner, a, b = owner.repeat(2), torch.cat([a, middle]), torch.cat([middle, b])
-            room_a, room_b = torch.cat([room_a, room]), torch.cat([room, room_b])
-        touched[owner] = True
-        return touched.reshape(shape)
+            pieces = pieces.where(doubtful).halved(self, clearance)
+        return share.reshape(a.shape[:-1])
 
     def __or__(self, other: "Shape") -> "Shape":
         return Union((self, other)) if isinstance(other, Shape) else NotImplemented
@@ -75,6 +94,37 @@ class Shape(ABC):
 
     def __invert__(self) -> "Shape":
         return self.shape if isinstance(self, Complement) else Complement(self)
+
+
+class _Pieces(NamedTuple):
+    """Pieces (k,) of segments under bisection, with the signed distances at their ends."""
+
+    owner: Tensor  # the segment that each is part of
+    a: Tensor
+    b: Tensor
+    distance_a: Tensor
+    distance_b: Tensor
+
+    @classmethod
+    def of(cls, shape: Shape, clearance: float, a: Tensor, b: Tensor) -> "_Pieces":
+        a, b = (end.detach().reshape(-1, end.shape[-1]) for end in (a, b))
+        distances = (shape.distance(end) - clearance for end in (a, b))
+        return cls(torch.arange(len(a), device=a.device), a, b, *distances)
+
+    def doubtful(self) -> Tensor:
+        """Which may meet the surface: the balls round their ends that cannot do not overlap."""
+        return self.distance_a.abs() + self.distance_b.abs() < length(self.b - self.a)
+
+    def where(self, chosen: Tensor) -> "_Pieces":
+        rows = chosen.nonzero()[:, 0]
+        return _Pieces(*(column[rows] for column in self))
+
+    def halved(self, shape: Shape, clearance: float) -> "_Pieces":
+        middle = (self.a + self.b) / 2
+        distance = shape.distance(middle) - clearance
+        first = self._replace(b=middle, distance_b=distance)
+        second = self._replace(a=middle, distance_a=distance)
+        return _Pieces(*map(torch.cat, zip(first, second, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)

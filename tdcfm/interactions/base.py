@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from tdcfm.density.population import Population
-from tdcfm.support.checks import checked_output, name_of
+from tdcfm.support.checks import check_arguments, checked_output, name_of
 from tdcfm.support.terms import Term
+from tdcfm.support.times import Time, at_times, batched
 
 
 class Interaction(Term, ABC):
@@ -31,7 +32,7 @@ class Interaction(Term, ABC):
         return type(self).__name__
 
     def _sum(self, terms: list[tuple[float, Any]]) -> "Sum":
-        return Sum(tuple(weight for weight, _ in terms), tuple(term for _, term in terms))
+        return Sum.of(terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +42,20 @@ class Sum(Interaction):
     weights: tuple[float, ...] = ()
     parts: tuple[Interaction, ...] = ()
 
+    @classmethod
+    def of(cls, terms: list[tuple[float, Any]]) -> "Sum":
+        """The sum of pairs of a weight and a part."""
+        return cls(tuple(weight for weight, _ in terms), tuple(term for _, term in terms))
+
     def terms(self) -> list[tuple[float, Any]]:
         return list(zip(self.weights, self.parts, strict=True))
 
-    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
-        total = torch.zeros_like(x[:, 0])
+    @batched
+    def cost(self, t: Time, x: Tensor, population: Any) -> Tensor:
+        total = torch.zeros_like(x[..., 0])
         for weight, part in self.terms():
-            cost = part.cost(t, x, population)
-            total = total + weight * checked_output(cost, (len(x),), x, f"the cost {part.name}")
+            cost = at_times(part.cost, t, x, population)
+            total = total + weight * checked_output(cost, total.shape, x, f"the cost {part.name}")
         return total
 
 
@@ -63,15 +70,15 @@ class StateCost(Interaction):
     uses_population = False
 
     def __post_init__(self) -> None:
-        if not callable(self.fn):
-            raise ValueError(f"StateCost takes a function of (t, x), not {type(self.fn).__name__}")
+        check_arguments(self.fn, "t, x", "what StateCost takes")
 
     @property
     def name(self) -> str:
         return f"StateCost({name_of(self.fn)})"
 
-    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
-        return self.fn(t, x)
+    @batched
+    def cost(self, t: Time, x: Tensor, population: Population) -> Tensor:
+        return at_times(self.fn, t, x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,5 +95,6 @@ class ReversedInteraction(Interaction):
     def name(self) -> str:
         return self.forward.name
 
-    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
-        return self.forward.cost(self.horizon - t, x, population)
+    @batched
+    def cost(self, t: Time, x: Tensor, population: Population) -> Tensor:
+        return at_times(self.forward.cost, self.horizon - t, x, population)

@@ -9,6 +9,7 @@ from tdcfm.density.population import Kernel, Population
 from tdcfm.geometry.shape import dot
 from tdcfm.interactions.base import Interaction
 from tdcfm.support.checks import as_positive, checked_output, name_of, settle
+from tdcfm.support.times import Time, batched
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +18,8 @@ class Entropy(Interaction):
 
     smooth = True
 
-    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
+    @batched
+    def cost(self, t: Time, x: Tensor, population: Population) -> Tensor:
         return population.log_density(x) + 1
 
 
@@ -34,8 +36,11 @@ class DensityCost(Interaction):
     def name(self) -> str:
         return f"DensityCost({name_of(self.fn)})"
 
-    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
-        return self.fn(population.log_density(x).clamp_min(-80).exp())
+    @batched
+    def cost(self, t: Time, x: Tensor, population: Population) -> Tensor:
+        density = population.log_density(x).clamp_min(-80).exp().flatten()
+        cost = checked_output(self.fn(density), density.shape, x.flatten(0, -2), self.name)
+        return cost.reshape(x.shape[:-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +53,8 @@ class Congestion(Interaction):
     def __post_init__(self) -> None:
         settle(self, length=as_positive(self.length, "Congestion's length"))
 
-    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
+    @batched
+    def cost(self, t: Time, x: Tensor, population: Population) -> Tensor:
         return population.average(self._kernel, x)
 
     def _kernel(self, gap: Tensor) -> Tensor:
@@ -71,7 +77,8 @@ class Pairwise(Interaction):
     def name(self) -> str:
         return f"Pairwise({name_of(self.kernel)})"
 
-    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
+    @batched
+    def cost(self, t: Time, x: Tensor, population: Population) -> Tensor:
         return population.average(self._checked, x)
 
     def _checked(self, gap: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,15 +13,20 @@ from tdcfm.density.population import Population
 from tdcfm.geometry.shape import Shape
 from tdcfm.interactions.base import Interaction
 from tdcfm.support.checks import as_number, as_point, as_positive, settle
+from tdcfm.support.times import Time, batched, is_batch
 
 WALL_COST = 500.0  # nats for a whole horizon inside, from which an obstacle counts as a wall
+KEPT_TIMES = 100_000  # at which a motion's values are remembered
+
+Times = Time | Sequence[float]
 
 
 @dataclass(frozen=True, eq=False)
 class Obstacle(Interaction):
     """F = weight inside `shape` or within `clearance` of it. Without a weight: keep out.
 
-    `motion(t)` gives the shape's displacement at time t.
+    `motion(t)` gives the shape's displacement at time t. A subclass with a `cost` of its own is an
+    ordinary running cost, which must be finite.
 
     >>> from tdcfm.geometry import Disc
     >>> cart = Obstacle(Disc([0, 0], 1.0), motion=lambda t: [0, 4 * t - 2])
@@ -38,6 +44,8 @@ class Obstacle(Interaction):
                 f"an Obstacle needs a shape from tdcfm.geometry, not {type(self.shape).__name__}; "
                 "wrap a distance function in SignedDistance"
             )
+        if self.motion is not None and not callable(self.motion):
+            raise ValueError("an Obstacle's motion must be a function from t to a displacement")
         settle(self, clearance=as_positive(self.clearance, "clearance", or_zero=True))
         if self.weight is not None:
             settle(self, weight=as_number(self.weight, "an Obstacle's weight"))
@@ -50,30 +58,53 @@ class Obstacle(Interaction):
         """This obstacle on the clock s = horizon - t."""
         return replace(self, motion=self.motion and ReversedMotion(self.motion, horizon))
 
-    def local(self, t: float | Sequence[float], x: Tensor) -> Tensor:
-        """Points as the shape at rest sees them: (n, d) at one time, or (k, n, d) at k times."""
+    def displacement(self, t: Times) -> Tensor:
+        """`motion` in float64 on the CPU: (d,) at one time, or (b, d) at b times."""
+        motion: Any = self.motion
+        if not is_batch(t) and not isinstance(t, Sequence):
+            return as_point(motion(t), "an Obstacle's motion")
+        times = tuple(t.tolist() if isinstance(t, Tensor) else t)  # type: ignore[arg-type]
+        known, middle = self._displacements, len(times) // 2
+        # One fresh value shows whether the function has been changed since.
+        if times not in known or not known[times][middle].equal(self.displacement(times[middle])):
+            if sum(map(len, known)) > KEPT_TIMES:
+                known.clear()
+            values = {now: self.displacement(now) for now in set(times)}
+            known[times] = torch.stack([values[now] for now in times])
+        return known[times]
+
+    def local(self, t: Times, x: Tensor) -> Tensor:
+        """Points as the shape at rest sees them: (n, d) at one time, or (b, ..., d) at b times."""
         if self.motion is None:
             return x
-        if isinstance(t, Sequence):
-            return torch.stack([self.local(now, points) for now, points in zip(t, x, strict=True)])
-        shift = as_point(self.motion(t), "an Obstacle's motion")
-        if len(shift) != x.shape[-1]:
+        shift = self.displacement(t).to(x)
+        if shift.shape[-1] != x.shape[-1]:
             raise ValueError(f"an Obstacle's motion must return {x.shape[-1]} coordinates")
-        return x - shift.to(x)
+        return x - shift.reshape(-1, *[1] * (x.ndim - 2), x.shape[-1])
 
-    def distance(self, t: float | Sequence[float], x: Tensor) -> Tensor:
-        """The room that is left beyond the clearance."""
+    def distance(self, t: Times, x: Tensor) -> Tensor:
+        """The signed distance from the shape, less the clearance."""
         distance = self.shape.distance(self.local(t, x))
         return distance - self.clearance if self.clearance else distance
 
-    def distance_and_normal(self, t: float | Sequence[float], x: Tensor) -> tuple[Tensor, Tensor]:
-        """The room that is left, and the direction in which it grows."""
+    def distance_and_normal(self, t: Times, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`distance`, and the unit vector along which it grows."""
         distance, normal = self.shape.distance_and_normal(self.local(t, x))
         return distance - self.clearance if self.clearance else distance, normal
 
-    def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
+    @batched
+    def cost(self, t: Time, x: Tensor, population: Population) -> Tensor:
         price = math.inf if self.weight is None else self.weight
-        return torch.zeros_like(x[:, 0]).masked_fill(self.distance(t, x) < 0, price)
+        return torch.zeros_like(x[..., 0]).masked_fill(self.distance(t, x) < 0, price)
+
+    @cached_property
+    def _displacements(self) -> dict[tuple[float, ...], Tensor]:
+        return {}
+
+
+def is_plain_obstacle(term: Interaction) -> bool:
+    """Whether `term` is an obstacle whose shape and weight say all about its cost."""
+    return type(term).cost is Obstacle.cost
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,57 +1,68 @@
 """Routes made of straight legs: what they cost, and when agents pass their corners."""
 
 import math
-from typing import Any
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from tdcfm.geometry.shape import length
-from tdcfm.interpolants.base import Scene
+from tdcfm.interactions.base import Sum
+from tdcfm.problem import Problem
 
 TRIES = 8  # random places for a corner that are priced at once
+NODES = 16  # of the quadrature along a leg
+
+
+class TravelCost:
+    """The Jacobi-Maupertuis length of straight legs: the integral of sqrt(1 + F / K) ds.
+
+    K is the kinetic energy of a direct journey from `x0` to `x1` (n, d). The least action takes
+    the route that is shortest in this metric. Walls that move, and the crowd, are left out.
+    """
+
+    def __init__(self, problem: Problem, steps: int, x0: Tensor, x1: Tensor) -> None:
+        self.problem, self.space = problem, problem.free_space.still
+        self.noise = sum(problem.clock(1).variance)
+        self.step_noise = math.sqrt(self.noise / steps)
+        self.journey = math.sqrt(float(length(x1 - x0).square().mean()) + self.noise)
+
+    def __call__(self, a: Tensor, b: Tensor, margin: float = 0.0) -> Tensor:
+        """Of the legs from `a` to `b` (..., d); infinite within `margin` of a wall's clearance."""
+        cost, horizon = length(b - a), self.problem.horizon
+        if self._running_cost.parts:
+            shares = torch.linspace(0.03, 0.97, NODES, dtype=a.dtype, device=a.device)
+            points = a.flatten(0, -2).lerp(b.flatten(0, -2), shares[:, None, None]).flatten(0, 1)
+            # Only what is dear at all times can be planned round without a clock.
+            times = horizon * torch.tensor([0.25, 0.5, 0.75], dtype=torch.float64)
+            least = self._running_cost.cost(times, points.expand(3, -1, -1), None).amin(0)
+            kinetic = self.journey**2 / (2 * self.noise * horizon)
+            cost = cost * (1 + least.relu() / kinetic).sqrt().reshape(NODES, *cost.shape).mean(0)
+        return cost.masked_fill(self.space.touches(0.0, a, 0.0, b, margin), math.inf)
+
+    def of_routes(self, corners: Tensor, margin: float = 0.0) -> Tensor:
+        """Of whole routes, from their corners (corners, ..., d)."""
+        return self(corners[:-1], corners[1:], margin).sum(0)
+
+    def to_distance(self, x: Tensor, distance: float) -> Tensor:
+        """Points (..., d) moved along the nearest wall's normal, to about `distance` from it."""
+        found, normal = self.space.distance_and_normal(0.0, x)
+        return x + (distance - found)[..., None] * normal
+
+    @cached_property
+    def _running_cost(self) -> Sum:
+        fields = [pair for pair in self.problem.fields.terms() if not pair[1].uses_population]
+        return Sum.of([*((1.0, obstacle) for obstacle in self.problem.soft_obstacles), *fields])
 
 
 class Terrain:
-    """The cost of straight legs, as the length of an equally dear leg in the open."""
+    """The nearest wall that stands still."""
 
-    def __init__(self, scene: Scene, x0: Tensor, x1: Tensor) -> None:
-        problem = scene.problem
-        self.noise = sum(scene.clock.variance)
-        self.step_noise = math.sqrt(self.noise / scene.steps)
-        self.reach = float(length(x1 - x0).square().mean()) + self.noise
-        self.horizon = problem.horizon
-        self.walls = [wall for wall in problem.walls if wall.motion is None]
-        self.tolls = [(1.0, o) for o in problem.obstacles if o not in problem.walls]
-        self.tolls += [(w, term) for w, term in problem.fields.terms() if not term.uses_population]
+    def __init__(self, scene: "object", x0: Tensor, x1: Tensor) -> None:
+        self.space = scene.problem.free_space.still  # type: ignore[attr-defined]
 
     def room(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Distance and normal of the nearest wall."""
-        distance, normal = torch.full_like(x[:, 0], math.inf), torch.zeros_like(x)
-        for wall in self.walls:
-            other, direction = wall.distance_and_normal(0.0, x)
-            normal = torch.where((other < distance)[:, None], direction, normal)
-            distance = distance.minimum(other)
-        return distance, normal
-
-    def cost(self, a: Tensor, b: Tensor, room: float = 0.0) -> Tensor:
-        """Infinite through a wall. Elsewhere agents hurry where F is high (Maupertuis)."""
-        cost = length(b - a)
-        if self.tolls:
-            shares = torch.linspace(0.03, 0.97, 16, dtype=a.dtype, device=a.device)[:, None, None]
-            points = a.lerp(b, shares).flatten(0, 1)
-            # Only what is dear at all times can be planned round without a clock.
-            toll = torch.stack([self._toll(s * self.horizon, points) for s in (0.25, 0.5, 0.75)])
-            haste = 2 * self.noise * self.horizon * toll.amin(0).clamp_min(0) / self.reach
-            cost = cost * (1 + haste).sqrt().reshape(len(shares), -1).mean(0)
-        for wall in self.walls:
-            cost = cost.masked_fill(wall.shape.touches(a, b, wall.clearance + room), math.inf)
-        return cost
-
-    def _toll(self, t: float, x: Tensor) -> Tensor:
-        nobody: Any = None  # these terms do not look at the crowd
-        costs = [w * torch.as_tensor(term.cost(t, x, nobody)).to(x) for w, term in self.tolls]
-        return torch.stack(costs).sum(0)
+        return self.space.distance_and_normal(0.0, x)
 
 
 def on_clock(corners: Tensor, elapsed: Tensor) -> Tensor:

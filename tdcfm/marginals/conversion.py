@@ -14,6 +14,11 @@ def as_marginal(end: Any, name: str = "an end") -> Marginal:
     """Wrap a torch distribution or an (n, d) array of samples."""
     if isinstance(end, Marginal):
         return end
+    if end is None or callable(end):
+        raise ValueError(
+            f"{name} must be a distribution or samples of shape (n, d), not {end!r}: the crowd's "
+            "law there has to be given (Problem.left_alone shows where it goes unsteered)"
+        )
     if isinstance(end, Distribution):
         return TorchDistribution(end)
     return Samples(as_points(end, name)[0])

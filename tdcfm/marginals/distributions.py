@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from tdcfm.support.checks import as_array, as_point
+from tdcfm.support.randomness import seeded
 
 
 class Marginal(ABC):
@@ -98,7 +99,7 @@ class TorchDistribution(Marginal):
 
     @cached_property
     def _example(self) -> Tensor:
-        with torch.random.fork_rng(devices=[]):
+        with seeded(0):
             return self.distribution.sample(torch.Size([1]))
 
     @property

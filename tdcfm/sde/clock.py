@@ -1,17 +1,27 @@
-"""Equal steps in time, and the noise that each one carries."""
+"""Steps in time, and the noise that each one carries."""
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
 
 from tdcfm.support.checks import as_positive
+from tdcfm.support.times import Time
 
 
 @dataclass(frozen=True)
 class Clock:
-    """`variance[k]` is the integral of sigma^2 over step k."""
+    """`variance[k]` is the integral of sigma^2 over step k.
+
+    Steps are equal, unless `instants` says when each begins and the last one ends.
+    """
 
     horizon: float
     variance: tuple[float, ...]
+    instants: tuple[float, ...] | None = None
 
     @classmethod
     def of(cls, noise: Callable[[float], float], horizon: float, steps: int) -> "Clock":
@@ -25,23 +35,47 @@ class Clock:
         squares = [level**2 * h for level in levels]
         return cls(horizon, tuple(sum(squares[k * parts : (k + 1) * parts]) for k in range(steps)))
 
+    @classmethod
+    def joined(cls, clocks: Sequence["Clock"], times: Sequence[float]) -> "Clock":
+        """The clocks end to end. Each runs from one of `times` to the next."""
+        pairs = zip(clocks, times, strict=False)
+        instants = (*(start + t for clock, start in pairs for t in clock.times[:-1]), times[-1])
+        return cls(times[-1], tuple(v for clock in clocks for v in clock.variance), instants)
+
     @property
     def steps(self) -> int:
         return len(self.variance)
 
     @property
     def dt(self) -> float:
+        """The length of a step; the mean, where they differ."""
         return self.horizon / self.steps
 
     @property
     def times(self) -> list[float]:
         """The steps + 1 instants from 0 to the horizon."""
+        if self.instants:
+            return list(self.instants)
         return [self.horizon * k / self.steps for k in range(self.steps + 1)]
 
     def step_at(self, t: float) -> int:
         """The step that is under way at time t."""
-        return min(max(int(t / self.dt + 1e-3), 0), self.steps - 1)
+        late = t + 1e-3 * self.dt  # an instant may have been rounded down
+        step = bisect_right(self.instants, late) - 1 if self.instants else int(late / self.dt)
+        return min(max(step, 0), self.steps - 1)
+
+    def step_noise(self, t: Time, like: Tensor) -> Tensor | float:
+        """The deviation of the noise in the step under way. For a tensor, steps must be equal."""
+        if not isinstance(t, Tensor):
+            return self.variance[self.step_at(t)] ** 0.5
+        step = (t / self.dt + 1e-3).long().clamp(0, self.steps - 1).reshape(-1)
+        return self._deviations.to(like)[step]
 
     def reversed(self) -> "Clock":
         """The same steps, last first."""
-        return Clock(self.horizon, self.variance[::-1])
+        instants = self.instants and tuple(self.horizon - t for t in self.instants[::-1])
+        return Clock(self.horizon, self.variance[::-1], instants)
+
+    @cached_property
+    def _deviations(self) -> Tensor:
+        return torch.as_tensor(self.variance, dtype=torch.float64, device="cpu").sqrt()

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from tdcfm.density.population import Population
-from tdcfm.support.checks import as_array, as_point, as_positive, settle
+from tdcfm.support.checks import as_array, as_point, as_positive, check_arguments, settle
+from tdcfm.support.times import Time, at_times, batched
 
 Sigma = float | Callable[[float], float]
 
@@ -25,13 +26,14 @@ class Dynamics(ABC):
 
     def noise(self, t: float) -> float:
         """sigma(t)."""
-        level = self.sigma
-        if callable(level):
-            try:
-                level = level(t)
-            except TypeError:  # written with torch functions, which refuse a float
-                level = self.sigma(torch.tensor(t, dtype=torch.float64))  # type: ignore
-        return float(level)
+        level: Any = self.sigma
+        try:
+            return float(_level_at(level, t) if callable(level) else level)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(
+                "sigma must be one number, or a function of t alone that returns one: noise that "
+                f"depends on x or differs between axes cannot be solved for ({error})"
+            ) from error
 
     @property
     def has_drift(self) -> bool:
@@ -42,6 +44,13 @@ class Dynamics(ABC):
     def uses_population(self) -> bool:
         """False spares the solver the mean-field iteration."""
         return True
+
+
+def _level_at(schedule: Callable[[Any], Any], t: float) -> Any:
+    try:
+        return schedule(t)
+    except TypeError:  # written with torch functions, which refuse a float
+        return schedule(torch.tensor(t, dtype=torch.float64))
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -64,12 +73,14 @@ class Brownian(Dynamics):
     ) -> None:
         # The method `drift` owns that name, so the function is kept, and copied, as `field`.
         field = field if drift is None else drift
-        if field is not None and not callable(field):
-            raise ValueError(f"drift must be a function of (t, x), not {type(field).__name__}")
+        if field is not None and type(self) in (Brownian, MeanField):
+            needed = "t, x, population" if isinstance(self, MeanField) else "t, x"
+            check_arguments(field, needed, f"the drift of {type(self).__name__}")
         settle(self, sigma=sigma if callable(sigma) else as_positive(sigma, "sigma"), field=field)
 
-    def drift(self, t: float, x: Tensor, population: Population) -> Tensor:
-        return torch.zeros_like(x) if self.field is None else self.field(t, x)
+    @batched
+    def drift(self, t: Time, x: Tensor, population: Population) -> Tensor:
+        return torch.zeros_like(x) if self.field is None else at_times(self.field, t, x)
 
     @property
     def has_drift(self) -> bool:
@@ -87,8 +98,9 @@ class MeanField(Brownian):
     >>> flock = MeanField(drift=lambda t, x, population: population.particles.mean(0) - x)
     """
 
-    def drift(self, t: float, x: Tensor, population: Population) -> Tensor:
-        return torch.zeros_like(x) if self.field is None else self.field(t, x, population)
+    @batched
+    def drift(self, t: Time, x: Tensor, population: Population) -> Tensor:
+        return torch.zeros_like(x) if self.field is None else at_times(self.field, t, x, population)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +120,10 @@ class LinearDrift:
             raise ValueError("a LinearDrift's matrix must be one number or a square matrix")
         settle(self, matrix=matrix, offset=as_point(self.offset, "a LinearDrift's offset"))
 
-    def __call__(self, t: float, x: Tensor) -> Tensor:
-        if {len(self.offset), self.matrix.ndim and len(self.matrix)} - {0, 1, x.shape[1]}:
-            raise ValueError(f"this LinearDrift does not fit points of dimension {x.shape[1]}")
+    @batched
+    def __call__(self, t: Time, x: Tensor) -> Tensor:
+        if {len(self.offset), self.matrix.ndim and len(self.matrix)} - {0, 1, x.shape[-1]}:
+            raise ValueError(f"this LinearDrift does not fit points of dimension {x.shape[-1]}")
         matrix = self.matrix.to(x)
         return (x @ matrix.T if matrix.ndim else x * matrix) + self.offset.to(x)
 
@@ -122,8 +135,9 @@ class ReversedDynamics(Dynamics):
     forward: Dynamics
     horizon: float
 
-    def drift(self, t: float, x: Tensor, population: Population) -> Tensor:
-        return -self.forward.drift(self.horizon - t, x, population)
+    @batched
+    def drift(self, t: Time, x: Tensor, population: Population) -> Tensor:
+        return -at_times(self.forward.drift, self.horizon - t, x, population)
 
     def noise(self, t: float) -> float:
         return self.forward.noise(self.horizon - t)

@@ -1,11 +1,10 @@
-"""Euler-Maruyama steps by torchsde, on a whole-number clock and with our own noise."""
+"""The Euler-Maruyama method."""
 
-import math
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
-import torchsde
 from torch import Tensor
 
 from tdcfm.sde.clock import Clock
@@ -14,7 +13,6 @@ Drift = Callable[[float, Tensor], Tensor]
 Observer = Callable[[int, Tensor, Tensor, Tensor], None]
 
 
-@torch.no_grad()
 def integrate(
     drift: Drift,
     starts: Tensor,
@@ -23,56 +21,36 @@ def integrate(
     times: Sequence[float] | None = None,
     observe: Observer | None = None,
 ) -> Tensor:
-    """Positions (times, n, d) under `drift(t, x)`, by default at every instant of the clock.
+    """Positions (times, n, d) of x += drift(t, x) dt + sigma dW, by default at every instant.
 
-    `observe(k, x, drift, x_next)` sees each step, so that nothing else need be kept.
+    `observe(k, x, drift, x_next)` sees each step, so that nothing else need be kept. The result
+    carries gradients if `starts` does.
     """
-    ticks = [round(t / clock.dt, 6) for t in (clock.times if times is None else times)]
-    stops = sorted({0.0, *ticks, *([float(clock.steps)] if observe else [])})
-    # torchsde shortens its last step to end on time, which would change that step's noise.
-    stops = sorted({*stops, float(max(math.ceil(stops[-1]), 1))})
-    stepper = _Stepper(drift, starts, clock, noise, observe)
-    on_clock = torch.tensor(stops, dtype=torch.float64, device="cpu")
-    x: Tensor = torchsde.sdeint(stepper, starts, on_clock, bm=stepper, method="euler", dt=1)
-    if ticks == stops:
-        return x
-    row = {stop: i for i, stop in enumerate(stops)}
-    return x[[row[tick] for tick in ticks]]
+    instants = clock.times
+    due = _schedule(instants, instants if times is None else times)
+    kept: dict[int, Tensor] = {}
+    x, lost = starts, torch.zeros_like(starts)
+    with torch.set_grad_enabled(torch.is_grad_enabled() and starts.requires_grad):
+        for k in range(clock.steps if observe else max(due) + 1):
+            speed = drift(instants[k], x)
+            move = lost.add(speed, alpha=instants[k + 1] - instants[k])
+            if noise:
+                move = move + torch.empty_like(x).normal_(std=clock.variance[k] ** 0.5)
+            x_next = x + move
+            # Kahan's summation: what rounding took from this step is added to the next.
+            lost = (move - (x_next - x)).detach()
+            if observe:
+                observe(k, x, speed, x_next)
+            for row, share in due.get(k, ()):
+                kept[row] = x if share == 0 else x_next if share == 1 else x.lerp(x_next, share)
+            x = x_next
+        return torch.stack([kept[row] for row in sorted(kept)])
 
 
-class _Stepper(torchsde.BaseBrownian):  # type: ignore[misc]
-    """Both the equation and its Brownian motion, in units of one step.
-
-    torchsde's own noise is slow and ignores torch's seed, and its float clock adds a step.
-    """
-
-    noise_type, sde_type, levy_area_approximation = "diagonal", "ito", "none"
-
-    def __init__(
-        self, drift: Drift, starts: Tensor, clock: Clock, noise: bool, observe: Observer | None
-    ) -> None:
-        self.drift, self.starts, self.clock = drift, starts, clock
-        self.noise, self.observe, self.started = noise, observe, False
-
-    def __call__(self, before: Tensor, after: Tensor, **_: Any) -> Tensor:
-        self.started = True
-        if not self.noise:
-            return torch.zeros_like(self.starts)
-        return torch.empty_like(self.starts).normal_(std=self.clock.variance[int(before)] ** 0.5)
-
-    def f_and_g_prod(self, tick: Tensor, x: Tensor, kick: Tensor) -> tuple[Tensor, Tensor]:
-        if not self.started:  # torchsde is only checking shapes
-            return x, x
-        k = int(tick)
-        drift = self.drift(self.clock.horizon * k / self.clock.steps, x)
-        move = drift * self.clock.dt
-        if self.observe:
-            self.observe(k, x, drift, x + move + kick)
-        return move, kick
-
-    def __repr__(self) -> str:
-        return "Brownian increments"
-
-    dtype = property(lambda self: self.starts.dtype)
-    device = property(lambda self: self.starts.device)
-    shape = property(lambda self: self.starts.shape)
+def _schedule(instants: list[float], times: Sequence[float]) -> dict[int, list[tuple[int, float]]]:
+    """For each step, the rows of `times` that fall in it, and how far through it they are."""
+    due = defaultdict(list)
+    for row, t in enumerate(times):
+        k = min(max(bisect_right(instants, t) - 1, 0), len(instants) - 2)
+        due[k].append((row, round((t - instants[k]) / (instants[k + 1] - instants[k]), 6)))
+    return due

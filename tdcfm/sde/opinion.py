@@ -10,6 +10,7 @@ from tdcfm.density.population import Population
 from tdcfm.geometry.shape import length, unit
 from tdcfm.sde.dynamics import Dynamics, Sigma
 from tdcfm.support.checks import MAX_DIM, MAX_STEPS, as_count, as_number, as_positive, settle
+from tdcfm.support.times import Time, batched
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +42,21 @@ class Opinion(Dynamics):
             walk[k + 1] = 0.98 * walk[k] + 0.04 * walk[k + 1]
         return unit(walk)
 
-    def drift(self, t: float, x: Tensor, population: Population) -> Tensor:
-        now = torch.as_tensor(t, dtype=torch.float64, device="cpu").reshape(1)
+    @batched
+    def drift(self, t: Time, x: Tensor, population: Population) -> Tensor:
+        now = torch.as_tensor(t, dtype=torch.float64, device="cpu")[..., None]
         index = (now / self.horizon * self.topics + 1e-6).long().clamp(0, self.topics)
-        topic = self._topics[index][0].to(x)
-        heat = self.strength * (1 - (8 * (now - self.horizon).clamp_max(0)).exp()) ** 5
+        topic = self._topics[index].to(x).mT
+        fading = self.strength * (1 - (8 * (now - self.horizon).clamp_max(0)).exp()) ** 5
 
         def pull() -> Tensor:
             others = population.particles.to(x)
-            lean = ((others @ topic).sign() / length(others).sqrt()) @ others / len(others)
-            return lean / length(lean).sqrt()
+            sides = (others @ topic).sign().mT / length(others).sqrt()[..., None, :]
+            lean = sides @ others / others.shape[-2]
+            return lean / length(lean).sqrt()[..., None]
 
-        tracing = torch.compiler.is_exporting()
-        shared = pull() if tracing else population.remember((self, int(index)), pull)
-        return (x.detach() @ topic).sign()[:, None] * (heat.to(x) * shared.to(x))
+        if torch.compiler.is_exporting():
+            shared = pull()
+        else:
+            shared = population.remember((self, *index.flatten().tolist()), pull)
+        return (x.detach() @ topic).sign() * (fading[..., None].to(x) * shared.to(x))

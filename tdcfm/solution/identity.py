@@ -29,7 +29,8 @@ def record(problem: Problem) -> dict[str, Any]:
         starts, ends = problem.source.sample(PROBES), problem.target.sample(PROBES)
         between = starts.lerp(ends, torch.rand_like(starts[:, :1]))
         aside = 0.15 * (ends - starts).square().mean().sqrt() * torch.randn_like(starts)
-    probes = {"source": starts, "target": ends, "between": between + aside}
+        probes = {"source": starts, "target": ends, "between": between + aside}
+        probes |= {name: end.sample(PROBES) for _, end, name in problem.constraints[1:-1]}
     return {"probes": probes, "answers": _answers(problem, probes)}
 
 
@@ -57,6 +58,8 @@ def _nodes(problem: Problem) -> dict[str, Any]:
         "steps": problem.steps,
         "interaction.terms()": problem.interaction.terms() if problem.interaction else [],
         "obstacles": problem.obstacles,
+        "waypoints": problem.waypoints,
+        "legs": problem.legs if problem.waypoints else (),
     }
     return {
         place: node
@@ -92,7 +95,7 @@ def _answers(problem: Problem, probes: dict[str, Tensor]) -> dict[str, Tensor]:
     crowd = _FixedCrowd(probes["between"].to(x))
     answers = {}
     with seeded(0):
-        for name, end in (("source", problem.source), ("target", problem.target)):
+        for _, end, name in problem.constraints:
             if _holds_code(end):
                 answers[f"the {name}'s density"] = end.log_prob(probes[name].to(x))
         if _holds_code(problem.dynamics):
@@ -104,8 +107,8 @@ def _answers(problem: Problem, probes: dict[str, Tensor]) -> dict[str, Tensor]:
                 answers[f"cost number {index + 1}"] = torch.stack(costs)
         for index, obstacle in enumerate(problem.obstacles):
             if _holds_code(obstacle):
-                room = [obstacle.distance(t, x) for t in times]
-                answers[f"obstacle number {index + 1}"] = torch.stack(room)
+                distances = [obstacle.distance(t, x) for t in times]
+                answers[f"obstacle number {index + 1}"] = torch.stack(distances)
     return answers
 
 

@@ -1,6 +1,8 @@
 """The functions that a solver finds."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +12,16 @@ from tdcfm.density.population import Population
 
 class Policy(ABC):
     """Fields at points (n, d) of the policy's own dtype and device. `t` is always forward time."""
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether autograd can follow the fields to x. If not, `Solution` takes differences."""
+        return False
+
+    @property
+    def takes_times(self) -> bool:
+        """Whether `t` may be a float64 tensor (n,). If not, `Solution` asks time by time."""
+        return False
 
     @property
     @abstractmethod
@@ -29,7 +41,7 @@ class Policy(ABC):
 
     @abstractmethod
     def velocity(self, t: float, x: Tensor) -> Tensor:
-        """The noise-free flow with the same densities."""
+        """The probability flow f + sigma (Z - Z-hat) / 2, which has the same densities."""
 
     @abstractmethod
     def log_density(self, t: float, x: Tensor) -> Tensor:
@@ -42,3 +54,11 @@ class Policy(ABC):
     @abstractmethod
     def population(self, t: float) -> Population | None:
         """The crowd that agents react to, if they do."""
+
+
+def by_group(keys: Tensor, compute: Callable[[Any, Tensor], Tensor]) -> Tensor:
+    """`compute(key, rows)` for the rows that share each of `keys` (n,), in the rows' own order."""
+    ordered, order = keys.sort()
+    distinct, counts = ordered.unique_consecutive(return_counts=True)
+    groups = zip(distinct.tolist(), order.split(counts.tolist()), strict=True)
+    return torch.cat([compute(key, rows) for key, rows in groups])[order.argsort()]

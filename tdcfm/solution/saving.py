@@ -2,29 +2,32 @@
 
 from dataclasses import replace
 from os import PathLike
+from typing import TYPE_CHECKING
 
 from torch.nn import Module
 
 from tdcfm import storage
-from tdcfm.solution import identity
-from tdcfm.solution.solution import Solution
+from tdcfm.solution.identity import record, user_code
 from tdcfm.storage.tree import is_user_code, walk
+
+if TYPE_CHECKING:
+    from tdcfm.solution.solution import Solution
 
 KIND = "solution"
 
 
-def save(solution: Solution, path: str | PathLike[str], overwrite: bool = False) -> None:
+def save(solution: "Solution", path: str | PathLike[str], overwrite: bool = False) -> None:
     """Write `solution` atomically. Of the user's code, only its place in the problem is kept."""
     forward = solution
     if solution.backward:
         # The policy's own problem, where it has one, so that the file holds it once.
         problem = getattr(solution.policy, "problem", None) or solution.problem.reversed()
         forward = replace(solution, problem=problem, backward=False)
-    given = identity.user_code(forward.problem)
+    given = user_code(forward.problem)
     tree = {
         "forward": forward,
         "reversed": solution.backward,
-        "record": identity.record(forward.problem) if given else None,
+        "record": record(forward.problem) if given else None,
     }
     in_problem = {id(code) for code in given.values()}
     for _, node in walk(solution.policy, "policy"):

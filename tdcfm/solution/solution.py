@@ -1,7 +1,7 @@
 """A solved problem: its fields, its paths and its report."""
 
+import math
 import numbers
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
@@ -11,23 +11,30 @@ import torch
 from torch import Tensor
 
 from tdcfm.density.population import Population
+from tdcfm.geometry.shape import length
 from tdcfm.interactions.safety import SafetyFilter
 from tdcfm.problem import Problem
 from tdcfm.sde.clock import Clock
 from tdcfm.sde.integrate import Observer, integrate
+from tdcfm.solution.evaluation import Field, evaluate
+from tdcfm.solution.legs import Legs
 from tdcfm.solution.paths import Paths
 from tdcfm.solution.policy import Policy
 from tdcfm.solution.report import Report, measure
-from tdcfm.support.checks import MAX_NUMBERS, as_array, as_count, as_number, as_point
+from tdcfm.solution.saving import save
+from tdcfm.support.checks import MAX_NUMBERS, as_array, as_count, as_point
 from tdcfm.support.randomness import seeded
+from tdcfm.support.times import Time
 
-CHUNK = 16384  # points at a time, so that a net's activations stay in the cache
-MANY_DIMS = 32  # above this, a quarter as many
+LANDING = 3.0  # step noises, beyond a step's usual length, from which the flow lands on a goal
+RESOLUTION = 0.1  # step noises, over which a policy's fields are nearly straight
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
-    """The answer to `problem`. Times are physical; points are (n, d) tensors or arrays."""
+    """The answer to `problem`. Points are (n, d) tensors or arrays, and results carry gradients
+    to them. Times are physical: one for all the points, or one (n,) for each.
+    """
 
     problem: Problem
     policy: Policy
@@ -40,32 +47,43 @@ class Solution:
     def __repr__(self) -> str:
         return f"<Solution by {self.solver}: {self.problem.dim}-D, {self.steps} steps>"
 
+    @property
+    def legs(self) -> tuple["Solution", ...]:
+        """The solutions between each waypoint and the next, each on a clock that starts at 0.
+
+        With no waypoints, this solution alone.
+        """
+        if not isinstance(self.policy, Legs):
+            return (self,)
+        return self.policy.reversals[::-1] if self.backward else self.policy.solutions
+
     @cached_property
     def clock(self) -> Clock:
-        """The steps for which the drift is meant."""
-        return self.problem.clock(self.steps)
+        """The steps for which the drift is meant. They are equal within each leg."""
+        if not isinstance(self.policy, Legs):
+            return self.problem.clock(self.steps)
+        times = [constraint.time for constraint in self.problem.constraints]
+        return Clock.joined([leg.clock for leg in self.legs], times)
 
-    def drift(self, t: float, x: Any) -> Tensor:
+    def drift(self, t: Any, x: Any) -> Tensor:
         """The whole drift f + sigma Z, (n, d)."""
-        return self._evaluate(self._drift, t, x)
+        return self._drift(*self._place(t, x))
 
-    def velocity(self, t: float, x: Any) -> Tensor:
-        """The noise-free flow that has the same densities, (n, d)."""
-        return self._evaluate(self._velocity, t, x)
+    def velocity(self, t: Any, x: Any) -> Tensor:
+        """The probability flow: the noise-free velocity that has the same densities, (n, d)."""
+        return self._velocity(*self._place(t, x))
 
-    def log_density(self, t: float, x: Any) -> Tensor:
+    def log_density(self, t: Any, x: Any) -> Tensor:
         """log rho(t, x), (n,)."""
-        return self._evaluate(lambda t, x: self.policy.log_density(self._policy_time(t), x), t, x)
+        return self._ask(self.policy.log_density, *self._place(t, x))
 
-    def value(self, t: float, x: Any) -> Tensor:
+    def value(self, t: Any, x: Any) -> Tensor:
         """Y(t, x), (n,): minus the cost still to pay, up to a constant."""
-        return self._evaluate(
-            lambda t, x: self.policy.value(self._policy_time(t), x, self.backward), t, x
-        )
+        return self._ask(lambda t, x: self.policy.value(t, x, self.backward), *self._place(t, x))
 
     def population(self, t: float) -> Population | None:
         """The frozen crowd that agents react to at time t, if they do."""
-        return self.policy.population(self._policy_time(t))
+        return self.policy.population(self.problem.horizon - t if self.backward else t)
 
     def reversed(self) -> "Solution":
         """The solution from target to source, on its own clock s = T - t."""
@@ -82,17 +100,26 @@ class Solution:
     ) -> Paths:
         """Paths of n new agents, or from given starts (n, d). Only `times` are kept, if given.
 
-        Without noise, agents follow `velocity`. `observe(k, x, drift, x_next)` sees every step.
+        Without noise, agents follow `velocity`. A flow cannot split a point, so new agents that
+        stand on one of a few points leave it by one noisy step. `observe(k, x, drift, x_next)`
+        sees every step.
         """
-        kept = self.clock.times
+        kept, drawn = self.clock.times, isinstance(n_or_starts, numbers.Real)
+        own_steps = [(leg, t) for leg in self.legs for t in leg.clock.times[:-1]]
+        steps = dict(zip(kept, own_steps, strict=False))
         if times is not None:
-            kept = [self._time(t) for t in as_point(times, "times").tolist()]
+            kept = self._times(times, "times").tolist()
+
+        def drift(t: float, x: Tensor) -> Tensor:
+            leg, now = steps[t]
+            if noise:
+                return leg._drift(now, x)
+            splits = drawn and now == 0 and leg.problem.constraints[0].atoms
+            return leg._split(x) if splits else leg._flow_step(now, x)
+
         with seeded(seed):
             starts = self._starts(n_or_starts, len(kept)).to(self.policy.device, self.policy.dtype)
-            field = self._drift if noise else self._flow_step
-            x = integrate(
-                lambda t, x: _in_chunks(field, t, x), starts, self.clock, noise, kept, observe
-            )
+            x = integrate(drift, starts, self.clock, noise, kept, observe)
         return Paths(torch.tensor(kept, dtype=torch.float64, device=x.device), x)
 
     def report(self, **options: Any) -> Report:
@@ -101,31 +128,69 @@ class Solution:
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         """Write the solution to a file that `tdcfm.load` reads."""
-        from tdcfm.solution.saving import save
-
         save(self, path, overwrite)
 
-    def _drift(self, t: float, x: Tensor) -> Tensor:
-        return self.policy.drift(self._policy_time(t), x, self.backward)
+    def _ask(self, field: Field, t: Time, x: Tensor) -> Tensor:
+        now = self.problem.horizon - t if self.backward else t
+        return evaluate(self.policy, field, now, x, self._resolution)
 
-    def _velocity(self, t: float, x: Tensor) -> Tensor:
-        velocity = self.policy.velocity(self._policy_time(t), x)
+    @cached_property
+    def _resolution(self) -> float:
+        return RESOLUTION * math.sqrt(sum(self.clock.variance) / self.clock.steps)
+
+    def _drift(self, t: Time, x: Tensor) -> Tensor:
+        return self._ask(lambda t, x: self.policy.drift(t, x, self.backward), t, x)
+
+    def _velocity(self, t: Time, x: Tensor) -> Tensor:
+        velocity = self._ask(self.policy.velocity, t, x)
         return -velocity if self.backward else velocity
+
+    @cached_property
+    def _safety(self) -> SafetyFilter:
+        return SafetyFilter(self.problem.walls, self.clock)
+
+    def _split(self, x: Tensor) -> Tensor:
+        """The velocity of a first step with noise."""
+        kick = torch.randn_like(x) * self.clock.variance[0] ** 0.5
+        return self._safety.step(0.0, x, self._drift(0.0, x) + kick / self.clock.dt)
 
     def _flow_step(self, t: float, x: Tensor) -> Tensor:
         """The midpoint rule's velocity for the step from t."""
-        half, safety = self.clock.dt / 2, SafetyFilter(self.problem.walls, self.clock)
+        half, safety = self.clock.dt / 2, self._safety
         halfway = x + half * safety.velocity(t, x, self._velocity(t + half, x))
-        return safety.step(t, x, self._velocity(t + half, halfway))
+        velocity = safety.step(t, x, self._velocity(t + half, halfway))
+        return self._land(t, x, velocity) if self.clock.step_at(t) == self.steps - 1 else velocity
 
-    def _policy_time(self, t: float) -> float:
-        return self.problem.horizon - t if self.backward else t
+    def _land(self, t: float, x: Tensor, velocity: Tensor) -> Tensor:
+        """The last step's velocity. Into a point, the exact flow speeds up without bound, which no
+        rule for a step can follow; so those who are near a goal, and can see it, step onto it.
+        """
+        end, dt = self.problem.constraints[-1], self.clock.dt
+        if end.atoms is None:
+            return velocity
+        reached = x + velocity * dt
+        goals = end.atoms.points.to(x)[end.atoms.nearest(reached.detach())]
+        reach = (math.sqrt(self.problem.dim) + LANDING) * math.sqrt(self.clock.variance[-1])
+        lands = length(goals - reached) < reach
+        lands &= ~self.problem.free_space.touches(t, x.detach(), end.time, goals)
+        return torch.where(lands[:, None], (goals - x) / dt, velocity)
 
-    def _time(self, t: Any) -> float:
-        now, horizon = t if type(t) is float else as_number(t, "t"), self.problem.horizon
-        if not -1e-6 <= now / horizon <= 1 + 1e-6:
-            raise ValueError(f"t must lie between 0 and the horizon {horizon:g}, not at {now:g}")
-        return min(max(now, 0.0), horizon)
+    def _place(self, t: Any, x: Any) -> tuple[Time, Tensor]:
+        points = self._points(x, "x")
+        if type(t) is float and 0 <= t <= self.problem.horizon:
+            return t, points
+        times = self._times(t[:, 0] if getattr(t, "shape", ())[1:] == (1,) else t, "t")
+        if len(times) not in (1, len(points)):
+            raise ValueError(f"t must be one time, or one for each of the {len(points)} points")
+        return float(times) if len(times) == 1 else times.to(self.policy.device), points
+
+    def _times(self, values: Any, name: str) -> Tensor:
+        times, horizon = as_point(values, name), self.problem.horizon
+        if (outside := (times / horizon - 0.5).abs() > 0.5 + 1e-6).any():
+            raise ValueError(
+                f"t must lie between 0 and the horizon {horizon:g}, not at {times[outside][0]:g}"
+            )
+        return times.clamp(0, horizon)
 
     def _points(self, x: Any, name: str) -> Tensor:
         points = x if isinstance(x, Tensor) and x.is_floating_point() else as_array(x, name)
@@ -138,24 +203,12 @@ class Solution:
     def _starts(self, n_or_starts: Any, times: int) -> Tensor:
         given = None
         if not isinstance(n_or_starts, numbers.Real):
-            given = self._points(as_array(n_or_starts, "starts"), "starts")
+            given = self._points(n_or_starts, "starts")
+            self.problem.refuse_blocked(0.0, as_array(given, "starts"), "starts")
         n = as_count(n_or_starts if given is None else len(given), "the number of agents")
         if n * (times + 8) * self.problem.dim > MAX_NUMBERS:
             raise ValueError(
                 f"{n:,} paths at {times:,} times are past the limit of {MAX_NUMBERS:,} numbers; "
                 "ask for fewer agents, or keep fewer times with times=[...]"
             )
-        return self.problem.draw(self.problem.source, n) if given is None else given
-
-    @torch.no_grad()
-    def _evaluate(self, field: Callable[[float, Tensor], Tensor], t: Any, x: Any) -> Tensor:
-        points = self._points(x, "x")
-        own = points.to(self.policy.device, self.policy.dtype)
-        return _in_chunks(field, self._time(t), own).to(points)
-
-
-def _in_chunks(field: Callable[[float, Tensor], Tensor], t: float, x: Tensor) -> Tensor:
-    most = CHUNK // 4 if x.shape[1] > MANY_DIMS else CHUNK
-    if len(x) <= most or x.device.type != "cpu":
-        return field(t, x)
-    return torch.cat([field(t, chunk) for chunk in x.tensor_split(-(-len(x) // most))])
+        return self.problem.draw(self.problem.constraints[0], n) if given is None else given

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 
+import torch
 from tqdm import tqdm
 
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Progress, Run, Solver
+from tdcfm.solvers.legs import solve_legs
 from tdcfm.support.checks import as_count
 from tdcfm.support.processes import ProcessGroup
 
@@ -27,7 +29,8 @@ def solve(
     """Solve a problem. One seed gives one result.
 
     `progress` shows a bar, and `callback` is told of every finished stage. Training is saved to
-    the file `checkpoint` as it goes, and resumes from there if the file exists.
+    the file `checkpoint` as it goes, and resumes from there if the file exists. With
+    waypoints, each leg is solved in turn, and later legs keep their checkpoints beside that file.
     """
     if not isinstance(problem, Problem):
         raise ValueError(f"solve needs a Problem, such as tdcfm.presets.gmm(), not {problem!r}")
@@ -47,4 +50,8 @@ def solve(
             if callback and leads:
                 callback(news)
 
-        return solver.solve(problem, Run(seed, tell, Path(checkpoint) if checkpoint else None))
+        run = Run(seed, tell, Path(checkpoint) if checkpoint else None)
+        with torch.inference_mode(False):  # training needs autograd, whatever the caller does
+            if problem.waypoints:
+                return solve_legs(problem, solver, run)
+            return solver.solve(problem, run)

@@ -36,7 +36,7 @@ class Solver(ABC):
 
     @abstractmethod
     def solve(self, problem: Problem, run: Run) -> Solution:
-        """Solve `problem` without touching the caller's random state."""
+        """Solve `problem`, which has no waypoints, without touching the caller's random state."""
 
 
 def check_place(solver: Any) -> None:
@@ -45,7 +45,8 @@ def check_place(solver: Any) -> None:
     if dtype not in (None, "float32", "float64"):
         raise ValueError(f'dtype must be "float32" or "float64", not {solver.dtype!r}')
     try:
-        torch.zeros(1, device=solver.device).item()
+        # Whatever the dtype, times and the densities' far tails are kept in float64.
+        torch.zeros(1, dtype=torch.float64, device=solver.device).item()
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise ValueError(f'device {solver.device!r} cannot be used ({error}); try "cpu"') from None
     settle(solver, device=str(solver.device), dtype=dtype)

@@ -14,6 +14,7 @@ from safetensors.torch import save
 from tdcfm.storage.atomic import write_atomically
 from tdcfm.storage.codec import Decoder, Encoder, MissingCode
 from tdcfm.storage.tree import bytes_of
+from tdcfm.support.randomness import seeded
 
 VERSION = 1
 
@@ -47,7 +48,7 @@ def read(path: str | os.PathLike[str], kind: str, given: Mapping[str, object] | 
         raise ValueError(f"{path} is a tdcfm {contents['kind']}, not a {kind}")
     try:
         # A net draws random weights when it is built.
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        with seeded(0):
             return Decoder(contents["parts"], tensors, given or {}).decode(contents["tree"])
     except MissingCode:
         raise

@@ -147,6 +147,8 @@ class Decoder:
             raise ValueError(f"{build!r} is not a class")
         renamed = RENAMED.get(kind, {}) if isinstance(kind, str) else {}
         arguments = part["arguments"].items()
+        # A class may skip checks that a later release added, or that are slow.
+        build = getattr(build, "restored", build) if isinstance(kind, str) else build
         built = build(**{renamed.get(name, name): self.decode(item) for name, item in arguments})
         if isinstance(built, torch.nn.Module):
             weights = self.decode(part["weights"])

@@ -1,5 +1,6 @@
 """Conversion of users' numbers, with errors that name the argument."""
 
+import inspect
 import math
 import numbers
 from typing import Any
@@ -18,7 +19,8 @@ def as_array(values: Any, name: str) -> Tensor:
     if isinstance(values, Tensor):
         values = values.detach().to("cpu", torch.float64).numpy()
     try:
-        array = torch.from_numpy(np.array(values, dtype=np.float64, order="C"))
+        with torch.inference_mode(False):  # or autograd could never use the copy
+            array = torch.from_numpy(np.array(values, dtype=np.float64, order="C"))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
     if not array.isfinite().all():
@@ -78,6 +80,16 @@ def checked_output(output: Any, shape: tuple[int, ...], like: Tensor, name: str)
             "make it finite everywhere (for a place to keep out of, use Obstacle)"
         )
     return result
+
+
+def check_arguments(function: Any, arguments: str, name: str) -> None:
+    """Raise a ValueError unless `function` can be called with these, such as "t, x"."""
+    try:
+        inspect.signature(function).bind(*arguments.split(", "))
+    except TypeError as error:
+        raise ValueError(f"{name} must be a function of ({arguments}): {error}") from None
+    except ValueError:  # a built-in function, which does not say what it takes
+        pass
 
 
 def name_of(function: Any) -> str:

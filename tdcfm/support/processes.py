@@ -26,7 +26,8 @@ class ProcessGroup:
         if not dist.is_initialized():
             if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
                 return cls()
-            dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+            nccl = torch.cuda.is_available() and dist.is_nccl_available()
+            dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
             atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
         return cls(dist.get_rank(), dist.get_world_size())
 
@@ -49,25 +50,26 @@ class ProcessGroup:
         """Every process's equally shaped shard, joined along `dim`."""
         if self.size == 1:
             return shard
-        shard = shard.contiguous()
-        shards = [torch.empty_like(shard) for _ in range(self.size)]
+        sent = _sendable(shard)
+        shards = [torch.empty_like(sent) for _ in range(self.size)]
         with self._together():
-            dist.all_gather(shards, shard)
-        return torch.cat(shards, dim)
+            dist.all_gather(shards, sent)
+        return torch.cat(shards, dim).to(shard.device)
 
     def average(self, tensor: Tensor) -> Tensor:
         """Replace `tensor` by its mean over the processes."""
         if self.size > 1:
             with self._together():
-                dist.all_reduce(tensor)
-            tensor /= self.size
+                dist.all_reduce(sent := _sendable(tensor))
+            tensor.copy_(sent / self.size)
         return tensor
 
     def follow(self, tensor: Tensor) -> Tensor:
         """Replace `tensor` by the leader's."""
         if self.size > 1:
             with self._together():
-                dist.broadcast(tensor, 0)
+                dist.broadcast(sent := _sendable(tensor), 0)
+            tensor.copy_(sent)
         return tensor
 
     @contextmanager
@@ -77,5 +79,12 @@ class ProcessGroup:
         except RuntimeError as error:
             raise RuntimeError(
                 f"process {self.rank} of {self.size} lost contact with another one, which has "
-                "probably died; start them all again to resume from the checkpoint"
+                "probably died; start them all again to resume from the checkpoint "
+                f"({str(error).strip().splitlines()[0][:200]})"
             ) from error
+
+
+def _sendable(tensor: Tensor) -> Tensor:
+    """`tensor` on a device that the group can send from. A caller's NCCL group has only GPUs."""
+    devices = [pair.partition(":")[0] for pair in dist.get_backend_config().split(",")]
+    return (tensor if tensor.device.type in devices else tensor.to(devices[0])).contiguous()

@@ -1,10 +1,14 @@
 """Seeded runs that neither read nor change the caller's torch settings."""
 
 import hashlib
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import torch
+
+# Users' parts draw from torch's ambient generator, of which a process has only one.
+_GENERATOR = threading.RLock()
 
 
 @contextmanager
@@ -12,10 +16,11 @@ def seeded(seed: int | None, *streams: int | str) -> Iterator[None]:
     """Fork torch's random state and seed it; `streams` name independent uses of one seed.
 
     Without a seed, the operating system supplies one. Inside, the default device is the CPU.
+    Threads take turns, so a thread inside must not wait for another that wants to enter.
     """
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    on_cpu = torch.get_default_device().type == "cpu"
-    with torch.random.fork_rng(devices=gpus), nullcontext() if on_cpu else torch.device("cpu"):
+    place = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    with _GENERATOR, torch.random.fork_rng(devices=gpus), place:
         entropy = torch.Generator().seed() if seed is None else int(seed)
         digest = hashlib.sha256(repr((entropy, *streams)).encode()).digest()
         state = int.from_bytes(digest[:7], "big")

@@ -1,25 +1,26 @@
 """A net as the answer to a problem."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tdcfm.density.population import Population
-from tdcfm.geometry.shape import nearer
 from tdcfm.interactions import Obstacle
+from tdcfm.interactions.free_space import FreeSpace
 from tdcfm.interactions.safety import KEEP_OUT_MARGIN, SafetyFilter
 from tdcfm.nets import Fields, ValueNet
 from tdcfm.problem import Problem
 from tdcfm.solution import Policy
 from tdcfm.support.randomness import seeded
+from tdcfm.support.times import Time, is_batch
 
 
 def obstacle_groups(problem: Problem) -> list[list[Obstacle]]:
     """The walls and the soft obstacles: a net is told of the nearest of each."""
-    soft = [obstacle for obstacle in problem.obstacles if obstacle not in problem.walls]
-    return [group for group in (list(problem.walls), soft) if group]
+    return [list(group) for group in (problem.walls, problem.soft_obstacles) if group]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,12 @@ class NeuralPolicy(Policy):
     net: ValueNet
     steps: int
     crowd: Tensor | None = None
+    differentiable = True
+
+    @property
+    def takes_times(self) -> bool:
+        # A drift that sees the crowd would need a copy of it for each row.
+        return not self.problem.dynamics.uses_population
 
     @property
     def dtype(self) -> torch.dtype:
@@ -45,21 +52,21 @@ class NeuralPolicy(Policy):
         net.to(device, self.dtype).requires_grad_(False).load_state_dict(self.net.state_dict())
         return replace(self, net=net, crowd=None if self.crowd is None else self.crowd.to(device))
 
-    def drift(self, t: float, x: Tensor, backward: bool) -> Tensor:
+    def drift(self, t: Time, x: Tensor, backward: bool) -> Tensor:
         fields, base, sigma = self._evaluate(t, x)
         drift = sigma * fields.control[:, int(backward)] + (-base if backward else base)
         return self._filters[backward].drift(self.problem.horizon - t if backward else t, x, drift)
 
-    def velocity(self, t: float, x: Tensor) -> Tensor:
+    def velocity(self, t: Time, x: Tensor) -> Tensor:
         fields, base, sigma = self._evaluate(t, x)
         velocity = base + sigma / 2 * (fields.control[:, 0] - fields.control[:, 1])
         # Nearer to a wall than the bridges go, the net has learned nothing.
         return self._filters[0].velocity(t, x, velocity, berth=0.8 * KEEP_OUT_MARGIN)
 
-    def log_density(self, t: float, x: Tensor) -> Tensor:
+    def log_density(self, t: Time, x: Tensor) -> Tensor:
         return self._evaluate(t, x)[0].value.sum(1)
 
-    def value(self, t: float, x: Tensor, backward: bool) -> Tensor:
+    def value(self, t: Time, x: Tensor, backward: bool) -> Tensor:
         return self._evaluate(t, x)[0].value[:, int(backward)]
 
     def population(self, t: float) -> Population | None:
@@ -67,22 +74,31 @@ class NeuralPolicy(Policy):
             return None
         return self.crowds[round(t / self.problem.horizon * (len(self.crowds) - 1))]
 
-    def surroundings(self, t: float, x: Tensor) -> Tensor:
-        """f, if there is one, then the distance and normal of each group's nearest obstacle."""
-        parts = [x[:, :0]]
-        if self.problem.dynamics.has_drift:
-            parts.append(self.problem.base_drift(t, x, self.population(t)))
-        for group in self._groups:
-            distance, normal = reduce(nearer, (o.distance_and_normal(t, x) for o in group))
-            parts += [distance[:, None], normal]
-        return torch.cat(parts, 1)
+    def surroundings(self, t: Any, x: Tensor) -> Tensor:
+        """f, if there is one, then the distance and normal of each group's nearest obstacle.
 
-    def _evaluate(self, t: float, x: Tensor) -> tuple[Fields, Tensor | float, Tensor]:
-        """The net's fields, f and sigma."""
-        now, around, frame = x.new_zeros(1) + t, self.surroundings(t, x), self.net.frame
-        fields = self.net.fields(self.net.encode(now, x[None], around[None])[0])
-        base = around[:, : frame.dim] if frame.has_drift else 0.0
-        return fields, base, frame.at(frame.sigma, now)
+        Points are (n, d) at one time, or (b, m, d) at times (b,).
+        """
+        parts = [x[..., :0]]
+        if self.problem.dynamics.has_drift:
+            crowd = self.population(t) if self.problem.dynamics.uses_population else None
+            parts.append(self.problem.base_drift(t, x, crowd))
+        for group in self._groups:
+            distance, normal = FreeSpace(tuple(group)).distance_and_normal(t, x)
+            parts += [distance[..., None], normal]
+        return torch.cat(parts, -1)
+
+    def _evaluate(self, t: Any, x: Tensor) -> tuple[Fields, Tensor | float, Tensor]:
+        """The net's fields, f and sigma, at one time or at a time (n,) for each row."""
+        if is_batch(t):
+            now, x = t.to(x), x[:, None]
+            around = self.surroundings(t, x)
+        else:
+            now, around, x = x.new_zeros(1) + t, self.surroundings(t, x)[None], x[None]
+        frame = self.net.frame
+        fields = self.net.fields(self.net.encode(now, x, around).flatten(0, 1))
+        base = around.flatten(0, 1)[:, : frame.dim] if frame.has_drift else 0.0
+        return fields, base, frame.at(frame.sigma, now)[:, None]
 
     @cached_property
     def _groups(self) -> list[list[Obstacle]]:
