@@ -1,4 +1,4 @@
-"""The crowd at one instant, as costs and drifts see it."""
+"""The crowd, as costs and drifts see it."""
 
 from collections.abc import Callable, Hashable
 from functools import cached_property
@@ -6,18 +6,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
+from torch.nn.functional import grid_sample, pad
 
-from tdcfm.density.mixture import GaussianMixture
+from tdcfm.density.diagonal import FEW_DIMS, DiagonalMixture
+from tdcfm.density.mixture import NEGLIGIBLE, GaussianMixture
 
 Kernel = Callable[[Tensor], Tensor]
 
 MESH_CELLS = {1: 512, 2: 64, 3: 24}  # along each axis
 PARTNERS = 128  # that stand for the crowd where a mesh would be too large
+KEY_INSTANTS = 7  # at which a density's components are searched for; the others borrow theirs
 
 
 class Population:
     """Particles (n, d) that stand for the crowd. Every query costs time linear in its points.
+
+    Particles (b, n, d) stand for it at b instants, and are asked about points (b, m, d).
+    `population[k]` is one of those instants, and `population[rows]` some of them.
 
     >>> crowd = Population(torch.tensor([[0.0], [2.0]]))
     >>> crowd.average(lambda gap: gap.square().sum(-1), torch.tensor([[1.0]])).round()
@@ -27,28 +32,41 @@ class Population:
     def __init__(self, particles: Tensor, earlier: "Population | None" = None) -> None:
         """`earlier` is a crowd much like this one, whose density is a good first guess."""
         self.particles = particles
-        self._guess: GaussianMixture | None = vars(earlier).get("_blobs") if earlier else None
+        known = vars(earlier) if earlier else {}
+        self._guess: Any = known.get("_density", known.get("_guess"))
+        self._guesses = known.get("_instants", {})
+        self._whole: tuple[Population, int | list[int]] | None = None
+
+    def __getitem__(self, rows: int | list[int]) -> "Population":
+        key = rows if isinstance(rows, int) else tuple(rows)
+        if key not in self._instants:
+            self._instants[key] = Population(self.particles[rows], self._guesses.pop(key, None))
+            self._instants[key]._whole = (self, rows)
+        return self._instants[key]
 
     def log_density(self, x: Tensor) -> Tensor:
         """log rho (n,) at points (n, d), from a mixture of Gaussians fitted to the particles."""
-        return self._blobs.log_prob(x)
+        if x.ndim == 3 and x.shape[2] > FEW_DIMS:  # each instant has axes of its own
+            return torch.stack([self[k].log_density(points) for k, points in enumerate(x)])
+        return self._density.log_prob(x)
 
     def average(self, kernel: Kernel, x: Tensor) -> Tensor:
         """The mean (n,) of kernel(x - y) over the crowd's y; `kernel` maps (m, d) to (m,)."""
-        dim = x.shape[1]
+        dim = x.shape[-1]
         if dim not in MESH_CELLS:
-            partners = self.particles[:PARTNERS].to(x)
-            chunks = x.split(max(1, 2**20 // partners.numel()))
-            gaps = ((chunk[:, None] - partners).reshape(-1, dim) for chunk in chunks)
-            return torch.cat([kernel(gap).reshape(-1, len(partners)).mean(1) for gap in gaps])
+            partners = self.particles[..., None, :PARTNERS, :].to(x)
+            chunks = x.split(max(1, 2**20 // partners.numel()), -2)
+            gaps = (chunk[..., None, :] - partners for chunk in chunks)
+            means = [kernel(gap.reshape(-1, dim)).reshape(gap.shape[:-1]).mean(-1) for gap in gaps]
+            return torch.cat(means, -1)
         mesh = self.remember(kernel, lambda: self._convolve(kernel))
         center, reach, field = (part.to(x) for part in mesh)
-        where = ((x - center) / reach).flip(1)
+        where = ((x - center) / reach).flip(-1)
         if dim == 1:
-            field, where = field[None], torch.cat([where, torch.zeros_like(where)], 1)
-        where = where.reshape(*[1] * field.ndim, *where.shape)
-        found = grid_sample(field[None, None], where, padding_mode="border", align_corners=False)
-        return found.flatten()
+            field, where = field[:, None], pad(where, (0, 1))
+        where = where.reshape(len(field), *[1] * (field.ndim - 2), *where.shape[-2:])
+        found = grid_sample(field[:, None], where, padding_mode="border", align_corners=False)
+        return found.reshape(x.shape[:-1])
 
     def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """`compute()`, worked out once for this crowd however many times it is asked for."""
@@ -61,30 +79,60 @@ class Population:
         return {}
 
     @cached_property
-    def _blobs(self) -> GaussianMixture:
-        return (
-            self._guess.refit(self.particles)
-            if self._guess
-            else GaussianMixture.fit(self.particles)
-        )
+    def _instants(self) -> dict[Hashable, "Population"]:
+        return {}
+
+    @cached_property
+    @torch.no_grad()
+    def _density(self) -> GaussianMixture | DiagonalMixture:
+        particles = self.particles
+        if self._guess is not None:
+            return self._guess.refit(particles)  # type: ignore[no-any-return]
+        if particles.shape[-1] > FEW_DIMS:
+            return DiagonalMixture.fit(particles)
+        if self._whole is not None:
+            whole, rows = self._whole
+            return whole._density[rows]  # type: ignore[index]
+        return GaussianMixture.fit(particles) if particles.ndim == 2 else _over_time(particles)
 
     @torch.no_grad()
     def _convolve(self, kernel: Kernel) -> tuple[Tensor, Tensor, Tensor]:
-        """The kernel's mean on a mesh round the crowd, by Fourier transform."""
-        n, dim = self.particles.shape
-        cells = MESH_CELLS[dim]
-        low, high = self.particles.amin(0), self.particles.amax(0)
+        """The kernel's mean on a mesh round the crowd at each instant, by Fourier transform."""
+        particles = self.particles.reshape(-1, *self.particles.shape[-2:])
+        instants, n, dim = particles.shape
+        cells, axes = MESH_CELLS[dim], tuple(range(1, dim + 1))
+        low, high = (end[:, None] for end in particles.mT.contiguous().aminmax(dim=-1))
         center, width = (low + high) / 2, high - low
-        reach = 0.7 * (width + 0.1 * width.max()).clamp_min(1e-12)
+        reach = 0.7 * (width + 0.1 * width.amax(-1, keepdim=True)).clamp_min(1e-12)
         cell = 2 * reach / cells
         # Mass sits on the cells' corners and the field on their centres, so a kernel that is
         # infinite at zero is never asked there.
-        index = ((self.particles - center + reach) / cell).round().long().clamp(0, cells - 1)
-        strides = cells ** torch.arange(dim - 1, -1, -1, device=index.device)
-        mass = torch.bincount((index * strides).sum(1), minlength=cells**dim).to(cell) / n
+        place = ((particles - center + reach) / cell).round().clamp(0, cells - 1)
+        index = (place @ cells ** torch.arange(dim - 1, -1, -1).to(place)).long()
+        mass = cell.new_zeros(instants, cells**dim)
+        mass = mass.scatter_add_(1, index, mass.new_ones(()).expand_as(index)) / n
         lags = torch.arange(2 * cells).to(cell).roll(cells) - cells + 0.5
-        gaps = torch.cartesian_prod(*(lags * side for side in cell)).reshape(-1, dim)
+        gaps = torch.cartesian_prod(*[lags] * dim).reshape(-1, dim) * cell
         size = [2 * cells] * dim
-        spectrum = torch.fft.rfftn(kernel(gaps).reshape(size))
-        spectrum = spectrum * torch.fft.rfftn(mass.reshape([cells] * dim), size)
-        return center, reach, torch.fft.irfftn(spectrum, size)[(slice(cells),) * dim].contiguous()
+        spectrum = torch.fft.rfftn(kernel(gaps.flatten(0, 1)).reshape(-1, *size), dim=axes)
+        spectrum *= torch.fft.rfftn(mass.reshape(-1, *[cells] * dim), size, axes)
+        field = torch.fft.irfftn(spectrum, size, axes)[(..., *[slice(cells)] * dim)].contiguous()
+        shape = (*self.particles.shape[:-2], 1, dim)
+        return center.reshape(shape), reach.reshape(shape), field
+
+
+def _over_time(particles: Tensor) -> GaussianMixture:
+    """One mixture for each instant of particles (b, n, d), each started from a nearby key one."""
+    runs = particles.tensor_split(min(KEY_INSTANTS, len(particles)))
+    keys = [run[len(run) // 2] for run in runs]
+    fits = [GaussianMixture.fit(key).moved(key, run) for key, run in zip(keys, runs, strict=True)]
+    most = max(fit.means.shape[1] for fit in fits)
+    tables = []
+    for fit in fits:
+        # Copies of the first component, with no weight, give every instant as many.
+        rows = torch.arange(most, device=particles.device)
+        spare = rows >= fit.means.shape[1]
+        rows = rows.masked_fill(spare, 0)
+        log_weights = fit.log_weights[:, rows].masked_fill(spare, NEGLIGIBLE)
+        tables.append((log_weights, fit.means[:, rows], fit.covariances[:, rows]))
+    return GaussianMixture(*map(torch.cat, zip(*tables, strict=True))).refit(particles, 4)

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tdcfm.density.mixture import GaussianMixture
+from tdcfm.density.product import EndDensity, fit_density
 from tdcfm.marginals.distributions import Marginal
 from tdcfm.support.checks import as_array, as_point, as_positive
+from tdcfm.support.randomness import seeded
 
 MOST_ATOMS = 256  # distinct points; more of them lie too close for a clock of usual length
+SMOOTHED_DRAWS = 2**14
 
 
 class Atoms(NamedTuple):
@@ -68,12 +70,15 @@ class Samples(Marginal):
         return points + self.bandwidth * torch.randn_like(points) if self.bandwidth else points
 
     def log_prob(self, x: Tensor) -> Tensor:
-        return self.blobs.log_prob(x)
+        return self.density.log_prob(x)
 
     @cached_property
-    def blobs(self) -> GaussianMixture:
-        """The fitted mixture."""
-        return GaussianMixture.fit(self.points[:: 1 + len(self.points) // 8192], most=16)
+    def density(self) -> EndDensity:
+        """An estimate of the density that the points were drawn from, fitted once."""
+        with seeded(0):
+            if self.bandwidth:
+                return fit_density(self.sample(max(len(self.points), SMOOTHED_DRAWS)))
+            return fit_density(self.points, self.weights)
 
 
 def samples(points: Any, weights: Any = None, bandwidth: float = 0.0) -> Samples:

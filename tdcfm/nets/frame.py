@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.density.mixture import GaussianMixture, principal_axes
+from tdcfm.density.diagonal import DiagonalMixture, principal_axes
 from tdcfm.nets.screening import differs_by_group, structured
 from tdcfm.sde import Clock
 
@@ -127,7 +127,7 @@ def _groups(features: Tensor) -> Tensor:
         return features.new_ones(1, len(features), dtype=torch.float64)
     leading = torch.svd_lowrank(few, min(GROUPING_AXES + 4, *few.shape), niter=3)[2]
     reduced = features @ leading[:, :GROUPING_AXES]
-    blobs = GaussianMixture.fit(reduced[:8192], most=MOST_BLOBS)
+    blobs = DiagonalMixture.fit(reduced[:8192], most=MOST_BLOBS)
     shares = blobs.joint(blobs.local(reduced)).double().softmax(0)
     return shares[shares.sum(1) > min(20, 0.5 * len(features))]
 

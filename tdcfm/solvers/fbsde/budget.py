@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from tdcfm.density.mixture import GaussianMixture
+from tdcfm.density.diagonal import DiagonalMixture
 from tdcfm.geometry.shape import length
 from tdcfm.interactions.safety import KEEP_OUT_MARGIN
 from tdcfm.interpolants import Scene
@@ -45,7 +45,7 @@ class Budget:
         ends = [
             problem.draw(end, 2048).to(problem.dtype) for end in (problem.source, problem.target)
         ]
-        blobs = [GaussianMixture.fit(points) for points in ends]
+        blobs = [DiagonalMixture.fit(points) for points in ends]
         steps = problem.steps or _steps(problem, ends, blobs)
         high = problem.dim > CROSSING_DIMS
         modes = max(len(each.means) for each in blobs) > 1
@@ -88,7 +88,7 @@ def _training_steps(problem: Problem, steps: int, pairs: int) -> int:
     return min(steps, most, max(fewest, PATH_NUMBERS // (pairs * problem.dim)))
 
 
-def _steps(problem: Problem, ends: list[torch.Tensor], blobs: list[GaussianMixture]) -> int:
+def _steps(problem: Problem, ends: list[torch.Tensor], blobs: list[DiagonalMixture]) -> int:
     """Enough steps for one step's noise to be small beside the ends and the narrowest passage."""
     clock = problem.clock(FEWEST_STEPS)
     noise = max(clock.variance) * clock.steps

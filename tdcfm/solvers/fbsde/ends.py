@@ -3,19 +3,18 @@
 import torch
 from torch import Tensor
 
-from tdcfm.density.mixture import FEW_DIMS, GaussianMixture, principal_axes
-from tdcfm.marginals import Marginal, Samples
+from tdcfm.density.diagonal import FEW_DIMS, DiagonalMixture, principal_axes
+from tdcfm.marginals import Marginal
 from tdcfm.problem import Problem
 
 SURPLUS = 8  # points drawn for each one that is kept
 DRAWN_NUMBERS = 2**24
-FEW_SAMPLES = 1000  # below this, an end's samples are blurred so that new starts are covered
 
 
 def draw_evenly(problem: Problem, end: Marginal, n: int, like: Tensor) -> Tensor:
     """n points of an end, stratified so that every region has very nearly its share."""
     surplus = max(1, min(SURPLUS, DRAWN_NUMBERS // (n * problem.dim)))
-    points = _draw(problem, end, surplus * n).to(like)
+    points = problem.draw(end, surplus * n).to(like)
     cells = points[None]
     while len(cells) < n / 16 and cells.shape[1] % 2 == 0 and surplus > 1:
         widest = cells[:, :64].var(1).argmax(1)[:, None, None]
@@ -38,8 +37,8 @@ def repaired(problem: Problem, end: Marginal, paths: Tensor) -> Tensor:
 def _correction(problem: Problem, end: Marginal, points: Tensor) -> tuple[Tensor, Tensor]:
     """Shifts (n, d) and weights (n,) that give each blob the end's moments and share."""
     count = min(200_000, DRAWN_NUMBERS // problem.dim)
-    truth = _draw(problem, end, count).to(points)
-    blobs = GaussianMixture.fit(truth[:8192], most=16)
+    truth = problem.draw(end, count).to(points)
+    blobs = DiagonalMixture.fit(truth[:8192], most=16)
     wanted, z = blobs.refit(truth), blobs.local(points)
     found, shares = blobs.refit(points), blobs.joint(z).softmax(0).T
     stretch = (wanted.variances / found.variances).sqrt().clamp(0, 2)
@@ -51,7 +50,7 @@ def _correction(problem: Problem, end: Marginal, points: Tensor) -> tuple[Tensor
     return shift if blobs.axes is None else shift @ blobs.axes.T, weights
 
 
-def _deviations(blobs: GaussianMixture, z: Tensor) -> Tensor:
+def _deviations(blobs: DiagonalMixture, z: Tensor) -> Tensor:
     """How many standard deviations local points (n, d) lie from their blobs."""
     shares = blobs.joint(z).softmax(0).T
     return (z - shares @ blobs.means) / (shares @ blobs.variances.sqrt())
@@ -64,21 +63,3 @@ def _evened(found: Tensor, wanted: Tensor) -> Tensor:
         return torch.zeros_like(found)
     found, wanted = found @ axes, wanted @ axes
     return found * ((wanted.std(0) / found.std(0)).nan_to_num(1).clamp(0, 2) - 1) @ axes.T
-
-
-def _draw(problem: Problem, end: Marginal, n: int) -> Tensor:
-    points = problem.draw(end, n)
-    if not isinstance(end, Samples) or not 1 < len(end.points) < FEW_SAMPLES:
-        return points
-    # Move each point part of the way to a fresh draw from its blob, which keeps the blob's moments.
-    blobs, blur = end.blobs, min(0.7, 4 / len(end.points) ** 0.5)
-    z = blobs.local(points)
-    blob = torch.multinomial(blobs.joint(z).softmax(0).T, 1)[:, 0]
-    shift = ((1 - blur**2) ** 0.5 - 1) * (z - blobs.means[blob])
-    shift += blur * blobs.variances[blob].sqrt() * torch.randn_like(z)
-    blurred = points + (shift if blobs.axes is None else shift @ blobs.axes.T)
-    t = 0.0 if end is problem.source else problem.horizon
-    for wall in problem.walls:
-        here, there = (wall.local(t, v.to(problem.dtype)) for v in (points, blurred))
-        blurred = torch.where(wall.shape.touches(here, there)[:, None], points, blurred)
-    return blurred
