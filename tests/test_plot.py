@@ -7,11 +7,13 @@ import torch
 from gaussian_policy import bridge
 from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from PIL import Image
+from matplotlib.legend import Legend
+from PIL import Image, ImageSequence
 
-from tdcfm import Paths, plot
+from tdcfm import Paths, plot, samples
 from tdcfm.geometry import Box, Disc, SignedDistance
 from tdcfm.interactions import Obstacle, StateCost
+from tdcfm.plot.fields import instants
 from tdcfm.plot.view import View
 
 
@@ -82,6 +84,15 @@ def test_each_direction_has_its_own_training_curve():
     assert [line.get_ydata().tolist() for line in panel.lines] == [[0], [-1, -3], [2, 4]]
 
 
+def test_the_gap_is_one_curve_and_a_solver_with_no_directions_has_no_legend():
+    history = [{"stage": k / 2, "IPF": 1, "gap": 3 - k} for k in range(3)]
+    gap, _ = plot.training(replace(bridge([4]), history=history)).axes
+    assert [line.get_ydata().tolist() for line in gap.lines] == [[3, 2, 1]]
+    history = [{"stage": k, "error": 3 - k} for k in range(3)]
+    figure = plot.training(replace(bridge([4]), history=history))
+    assert len(figure.axes[0].lines) == 1 and not figure.findobj(Legend)
+
+
 def test_backward_paths_start_at_the_target():
     forward, backward, _ = plot.paths(bridge([8, 2]), n=50).axes
     for panel, start in ((forward, [0, 0]), (backward, [8, 2])):
@@ -96,6 +107,59 @@ def test_a_swarms_bodies_have_their_true_size(tmp_path):
     assert inside < 0.6 < outside
     with Image.open(plot.animate(solution, tmp_path / "a.gif", swarm, radius=1, frames=5)) as gif:
         assert gif.n_frames == 5
+
+
+def test_an_animation_lasts_as_long_as_asked(tmp_path):
+    file = plot.animate(bridge([8, 2], steps=7), tmp_path / "a.gif", n=5, frames=8, seconds=0.27)
+    with Image.open(file) as gif:
+        assert sum([frame.info["duration"] for frame in ImageSequence.Iterator(gif)][:-1]) == 270
+
+
+def test_on_a_tall_map_arrows_stay_short_and_out_of_walls_and_no_text_is_cut():
+    wall = Box([-3, 20], [3, 20.1])
+    solution = bridge([0, 40], Obstacle(wall), steps=20)
+    crowd = solution.sample(300, seed=0, times=[0.25, 0.5])
+    crowd.x[0, 0] = torch.tensor([0.0, -400.0])  # where the flow is very fast
+    figure = plot.velocity(solution, crowd)
+    arrows = figure.axes[0].collections[-1]
+    tails, moves = np.c_[arrows.X, arrows.Y], np.c_[arrows.U, arrows.V] / arrows.scale
+    assert np.hypot(*moves.T).max() < 3 * np.median(np.hypot(*moves.T))
+    tails, moves = torch.from_numpy(tails), torch.from_numpy(moves)
+    assert not wall.touches(tails, tails + moves)[wall.distance(tails) > 0.01].any()
+    for each in (figure, plot.setup(solution)):
+        drawn = each.get_tightbbox(FigureCanvasAgg(each).get_renderer())
+        assert (drawn.min >= 0).all() and (drawn.max <= each.get_size_inches()).all()
+
+
+def test_a_wide_floor_does_not_fill_the_frame():
+    floor = Obstacle(Box([-9, -9, -9], [9, 9, -2]) | Disc([2, 2.5, 1], 1))
+    view = View.of(bridge([4, 0, 3], floor).problem)
+    assert np.ptp([view.low, view.high], axis=0).max() < 9 and view.high[1] > 3.5
+    assert View.of(view.problem, flat=True).labels == ["x", "z"]
+
+
+def test_waypoints_are_drawn_with_their_shares_and_get_a_snapshot():
+    solution = bridge([8, 0])
+    docks = samples([[4, 3], [5, 3]], weights=[1, 4])
+    problem = replace(solution.problem, waypoints={0.33: docks})
+    _, waypoint, _ = plot.setup(problem).axes[0].collections
+    assert waypoint.get_offsets().tolist() == [[4, 3], [5, 3]]
+    assert waypoint.get_sizes()[1] / waypoint.get_sizes()[0] == pytest.approx(4, rel=0.01)
+    assert instants(replace(solution, problem=problem), 4) == pytest.approx([0, 0.33, 0.67, 1])
+
+
+def test_a_show_has_a_panel_for_each_formation_seen_from_the_front(tmp_path):
+    pad = torch.tensor([[0.0, y, 0] for y in (-1.0, 0, 1)])
+    row = pad + torch.tensor([[0, 0, 2.0], [0, 0, 2], [0, 0, 3]])  # upright, along y
+    solution = bridge([0, 0, 1], horizon=3.0)
+    solution = replace(solution, problem=replace(solution.problem, waypoints={1: row, 2: row}))
+    show = Paths(torch.arange(4.0), torch.stack([pad, row, row, pad]))
+    aloft, landed = plot.formations(solution, show).axes
+    lights = aloft.collections[-1].get_offsets()
+    assert np.abs(np.diff(lights[:, 0])).min() > 0.25 and lights[:, 1].argmax() == 2
+    assert landed.collections[-1].get_offsets()[:, 1].max() < lights[:, 1].min()
+    with Image.open(plot.animate(solution, tmp_path / "a.gif", show, frames=3)) as gif:
+        assert gif.n_frames == 3 and np.median(gif.convert("L")) < 30
 
 
 def test_many_dimensions_are_seen_in_the_plane_of_the_obstacle():

@@ -9,11 +9,13 @@ from tdcfm.plot.crowd import final, paths, setup
 from tdcfm.plot.curves import training
 from tdcfm.plot.fields import density, value, velocity
 from tdcfm.plot.folder import save_all
+from tdcfm.plot.night import formations
 
 __all__ = [
     "animate",
     "density",
     "final",
+    "formations",
     "paths",
     "save_all",
     "setup",

@@ -8,17 +8,19 @@ import torch
 from matplotlib import colormaps
 from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import distance_transform_edt, gaussian_filter
+from torch import Tensor
 
-from tdcfm.plot.curves import line_panel
+from tdcfm.plot.panels import colour_bar, dots, line_panel, title
 from tdcfm.plot.scenery import draw_obstacles
-from tdcfm.plot.view import TIME_COLOURS, Axes, View, affordable, array, dots, sample
+from tdcfm.plot.view import TIME_COLOURS, Axes, View, affordable, array, sample
 from tdcfm.solution import Paths, Solution
 from tdcfm.support.checks import as_count, as_point
 
 MOST_SNAPSHOTS = 36
 CELLS = 200  # along the longer side of a density picture
-ARROWS = 30  # along the longer side of a velocity picture
+ARROWS = 25  # along the side of a square velocity picture
+LONGEST_ARROW = 2.0  # in cells
 
 
 def density(
@@ -33,12 +35,12 @@ def density(
     shots = [_smoothed(view, points) for points in array(crowd.x) @ view.basis]
     if solution.problem.dim == 1:
         return _curves(view, crowd, "density", lambda k, line: shots[k])
-    figure, panels = view.panels(len(shots))
+    figure, panels = view.panels(len(shots), bar=True)
     for ax, t, cells in zip(panels, crowd.t.tolist(), shots, strict=True):
         shades = PowerNorm(0.6, 0, 1)
         image = view.image(ax, cells / (cells.max() or 1), cmap="Blues", norm=shades)
         _finish_snapshot(ax, view, t)
-    figure.colorbar(image, ax=panels, label="density over its peak", shrink=0.7)
+    colour_bar(panels, image, "density over its peak")
     return figure
 
 
@@ -46,65 +48,107 @@ def value(solution: Solution, times: Any = 6, *, seed: int = 0, axes: Axes = Non
     """Contours of Y(t, x), which agents climb, with the crowd; away from it Y is extrapolated."""
     crowd = snapshots(solution, times, 200, seed)
     view = View.of(solution.problem, [crowd], axes, flat=True)
-    instants = crowd.t.tolist()
+    shown = crowd.t.tolist()
     if solution.problem.dim == 1:
-        return _curves(view, crowd, "Y", lambda k, line: array(solution.value(instants[k], line)))
-    figure, panels = view.panels(len(instants))
-    for ax, t, x in zip(panels, instants, crowd.x, strict=True):
-        cells = view.raster(solution.value, t, 6000, array(x.nan_to_num(0, 0, 0).mean(0)))
-        finite = cells[np.isfinite(cells)]
-        if len(finite) and finite.min() < finite.max():
-            low, high = np.quantile(finite, [0.02, 0.995])
-            image = view.image(ax, cells, cmap="YlGnBu_r", vmin=low, vmax=high)
-            image.set_interpolation("bilinear")
+        return _curves(view, crowd, "Y", lambda k, line: array(solution.value(shown[k], line)))
+    figure, panels = view.panels(len(shown), bar=True)
+    middles = array(crowd.x.nan_to_num(0, 0, 0).mean(1))
+    shots = [_below_peak(view, solution, *shot) for shot in zip(shown, middles, strict=True)]
+    depths = [np.quantile(cells.compressed(), 0.02) for cells in shots if cells.count()]
+    shades = Normalize(float(np.median(depths or 0)) or -1, 0)
+    for ax, t, x, cells in zip(panels, shown, crowd.x, shots, strict=True):
+        # The colours run on under the walls, whose edges are finer than the cells.
+        _, nearest = distance_transform_edt(np.ma.getmaskarray(cells), return_indices=True)
+        filled = cells[tuple(nearest)]
+        image = view.image(ax, filled, cmap="YlGnBu_r", norm=shades, interpolation="bilinear")
+        if cells.count() and cells.min() < cells.max():
             ticks = (view.ticks(axis, count) for axis, count in enumerate(cells.shape))
-            levels = np.unique(np.quantile(finite, np.linspace(0.03, 0.97, 14)))
-            ax.contour(
-                *ticks, cells.T, levels, colors="w", linewidths=0.4, linestyles="-", zorder=1
-            )
-            figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.03, 1)))
+            levels = np.unique(np.quantile(cells.compressed(), np.linspace(0.03, 0.97, 14)))
+            style = {"colors": "0.3", "linewidths": 0.3, "linestyles": "-", "zorder": 1}
+            ax.contour(*ticks, cells.T, levels, **style)
         dots(ax, view.place(t, x[:200]), "#d62728", markersize=1.8)
-        _finish_snapshot(ax, view, t, "Y at ")
+        _finish_snapshot(ax, view, t)
+    colour_bar(panels, image, "Y below its peak", extend="min")
     return figure
+
+
+def _below_peak(view: View, solution: Solution, t: float, middle: np.ndarray) -> np.ma.MaskedArray:
+    """A raster of Y, less its greatest value outside the walls."""
+
+    def outside_walls(t: float, x: Tensor) -> Tensor:
+        return solution.value(t, x).masked_fill(solution.problem.blocked(t, x), torch.nan)
+
+    cells = np.ma.masked_invalid(view.raster(outside_walls, t, 8000, middle))
+    return cells - np.quantile(cells.compressed(), 0.995) if cells.count() else cells
 
 
 def velocity(
     solution: Solution, times: Any = 9, *, seed: int = 0, axes: Axes = None, ax: Any = None
 ) -> Figure:
-    """Arrows of the noise-free flow, wherever the crowd is at each time, coloured by that time."""
+    """Arrows of the noise-free flow, wherever the crowd is at each time, coloured by that time.
+
+    An arrow is cut short if it is far longer than most, or if it would reach into a wall.
+    """
     crowd = snapshots(solution, times, affordable(solution, 500), seed)
     view = View.of(solution.problem, [crowd], axes, flat=True)
-    figure, (ax,) = view.panels(ax=ax)
+    figure, (ax,) = view.panels(ax=ax, bar=True)
     draw_obstacles(ax, view)
     span = view.high - view.low
-    cell = (span if solution.problem.dim == 1 else span.max()) / ARROWS
-    arrows = []
+    cell = (span if solution.problem.dim == 1 else span.prod() ** 0.5) / ARROWS
+    arrows, flows = [], []
     for t, x in zip(crowd.t.tolist(), crowd.x, strict=True):
         x = x[x.isfinite().all(1)][:500]
         x = x[np.unique((view.place(t, x) - view.low) // cell, axis=0, return_index=True)[1]]
-        if len(x):  # on a line, the first component is dt/dt
-            flow = view.place(1.0, solution.velocity(t, x))
-            arrows.append(np.column_stack([view.place(t, x), flow, np.full(len(x), t)]))
-    table = np.vstack([np.empty((0, 5)), *arrows])
-    table = table[np.isfinite(table).all(1)]
-    if len(table):
-        speed = float(np.quantile(np.hypot(*(table[:, 2:4] / cell).T), 0.8)) or 1.0
+        if len(x):
+            flow = solution.velocity(t, x).nan_to_num(0, 0, 0)
+            # On a line, the first component is dt/dt.
+            arrows.append(np.column_stack([view.place(t, x), view.place(1.0, flow), [t] * len(x)]))
+            flows.append((t, x, flow))
+    if arrows:
+        table = np.vstack(arrows)
+        speeds = np.hypot(*(table[:, 2:4] / cell).T)  # in cells
+        lasting = 1 / (float(np.quantile(speeds, 0.8)) or 1.0)
+        shares = [_share_before_a_wall(solution, t, x, lasting * flow) for t, x, flow in flows]
+        longest = LONGEST_ARROW / (lasting * speeds).clip(LONGEST_ARROW)
+        table[:, 2:4] *= np.minimum(np.concatenate(shares), longest)[:, None]
         field = ax.quiver(
-            *table.T, angles="xy", scale_units="xy", scale=speed / 1.1, width=0.003, zorder=3,
-            cmap=TIME_COLOURS, norm=Normalize(0, solution.problem.horizon),
+            *table.T, angles="xy", scale_units="xy", scale=1 / lasting, units="inches", width=0.02,
+            zorder=3, cmap=TIME_COLOURS, norm=Normalize(0, solution.problem.horizon),
         )  # fmt: skip
-        ax.set_title(f"velocity: an arrow is the way covered in a time of {1.1 / speed:.2g}")
-        figure.colorbar(field, ax=ax, label="t", shrink=0.7)
+        title(ax, f"velocity × {lasting:.2g}")
+        colour_bar([ax], field, "t")
     return figure
+
+
+def _share_before_a_wall(solution: Solution, t: float, x: Tensor, move: Tensor) -> np.ndarray:
+    """How much (n,) of each move from x meets no wall: 1, 1/2, 1/4 and so on."""
+    share = torch.ones_like(x[:, :1])
+    for _ in range(8):
+        met = solution.problem.free_space.touches(t, x, t, x + share * move)
+        if not met.any():
+            break
+        share[met] /= 2
+    return array(share[:, 0])
 
 
 def snapshots(solution: Solution, times: Any, n: int, seed: int) -> Paths:
     """n agents at the given times; a count becomes that many of the clock's own instants."""
     if isinstance(times, int):
-        steps = np.linspace(0, solution.steps, _few(times)).round().astype(int)
-        times = [solution.clock.times[k] for k in np.unique(steps)]
+        times = instants(solution, _few(times))
     _few(len(times.t if isinstance(times, Paths) else as_point(times, "times")))
     return times if isinstance(times, Paths) else sample(solution, n, seed, times)
+
+
+def instants(solution: Solution, count: int) -> list[float]:
+    """About evenly spaced instants of the clock, of which the nearest give way to waypoints."""
+    steps = np.unique(np.linspace(0, solution.steps, count).round().astype(int))
+    times, moved = np.array(solution.clock.times)[steps], [0, len(steps) - 1]
+    for waypoint in solution.problem.constraints[1:-1][: max(0, len(steps) - 2)]:
+        distances = np.abs(times - waypoint.time)
+        distances[moved] = np.inf
+        moved.append(int(distances.argmin()))
+        times[moved[-1]] = waypoint.time
+    return np.unique(times).tolist()
 
 
 def _few(count: int) -> int:
@@ -118,21 +162,29 @@ def _smoothed(view: View, points: np.ndarray) -> np.ndarray:
     counts = np.ceil(CELLS * (high - low) / (high - low).max()).astype(int)
     cells = np.histogramdd(points[np.isfinite(points).all(1)], counts, np.c_[low, high])[0]
     occupied = max(np.count_nonzero(cells), 1)  # measures each mode's width, not the gaps between
-    width = max(0.7, 0.45 * occupied ** (1 / dim) * len(points) ** (-1 / (dim + 4)) / dim)
+    width = max(0.7, 0.22 * occupied ** (1 / dim) * len(points) ** (-1 / (dim + 4)))
     return gaussian_filter(cells, width) / (len(points) * ((high - low) / counts).prod())
 
 
 def _curves(view: View, crowd: Paths, label: str, curve: Callable[..., np.ndarray]) -> Figure:
-    figure, ax = line_panel(None, xlabel="x", ylabel=label)
+    figure, ax = line_panel(None, bar=True, xlabel="x", ylabel=label)
     line = torch.from_numpy(view.ticks(1, CELLS)[:, None])
     for k, t in enumerate(crowd.t.tolist()):
         colour = colormaps[TIME_COLOURS](0.95 * t / view.problem.horizon)
         ax.plot(line, curve(k, line), color=colour, label=f"t = {t:.3g}")
-    figure.legend(loc="outside right center", frameon=False)
+    ax.legend(
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        frameon=False,
+        fontsize="small",
+        handlelength=0.8,
+        handletextpad=0.4,
+        borderpad=0,
+        ncols=1 + len(crowd.t) // 19,
+    )
     return figure
 
 
-def _finish_snapshot(ax: Any, view: View, t: float, title: str = "") -> None:
+def _finish_snapshot(ax: Any, view: View, t: float) -> None:
     draw_obstacles(ax, view, t)
-    ax.set_title(f"{title}t = {t:.3g}")
-    ax.label_outer()
+    title(ax, f"t = {t:.3g}")

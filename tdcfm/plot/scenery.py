@@ -26,22 +26,27 @@ def draw_obstacles(ax: Any, view: View, t: float | None = None, only: str = "") 
         moving = obstacle.motion is not None and view.problem.dim > 1
         if only == ("fixed" if moving else "moving"):
             continue
-        opacity = 0.9 if obstacle.is_wall(horizon) else 0.3
+        opacity = 0.3 if obstacle in view.problem.soft_obstacles else 0.9
         if moving and t is None:
             for share in np.linspace(0, 1, OUTLINES).tolist():
-                cells = _distances(view, obstacle, share * horizon)
+                cells = distances(view, obstacle, share * horizon)
                 drawn.append(_draw_shape(ax, view, cells, opacity * (0.15 + 0.35 * share)))
         else:
-            cells = _distances(view, obstacle, min(t or 0.0, horizon) if moving else 0.0)
+            cells = distances(view, obstacle, min(t or 0.0, horizon) if moving else 0.0)
             drawn.append(_draw_shape(ax, view, cells, opacity))
     return drawn
+
+
+def state_costs(view: View) -> list[tuple[float, Any]]:
+    """The terms of F that can be shaded: those that the crowd does not change, on a plane."""
+    terms = view.problem.fields.terms()
+    return [] if view.solid else [pair for pair in terms if not pair[1].uses_population]
 
 
 @torch.no_grad()
 def draw_cost(ax: Any, view: View, t: float | None = None) -> Any:
     """Shade the state costs at time t, by default halfway; return the image, if there are any."""
-    terms = [pair for pair in view.problem.fields.terms() if not pair[1].uses_population]
-    if not terms or view.solid:
+    if not (terms := state_costs(view)):
         return None
 
     def cost(t: float, x: Tensor) -> Tensor:
@@ -53,7 +58,9 @@ def draw_cost(ax: Any, view: View, t: float | None = None) -> Any:
     return view.image(ax, cells, cmap="Reds", alpha=0.45, zorder=0, interpolation="bilinear")
 
 
-def _distances(view: View, obstacle: Obstacle, t: float) -> np.ndarray:
+def distances(view: View, obstacle: Obstacle, t: float) -> np.ndarray:
+    """A raster of the signed distance to an obstacle."""
+
     def distance(t: float, x: Tensor) -> Tensor:
         return obstacle.shape.distance(obstacle.local(t, x))
 
@@ -76,11 +83,17 @@ def _draw_shape(ax: Any, view: View, cells: np.ndarray, opacity: float) -> Any:
         return ax.contourf(
             *ticks, cells.T.clip(min=-1e30), [-2e30, 0], colors=colours, antialiased=True, zorder=2
         )
-    rings = []
-    for axis in range(3):  # a wire frame, from slices across each axis
+    rings = wire_frame(view, cells)
+    frame = Line3DCollection(rings, colors=WALL, linewidths=0.5, alpha=0.6 * opacity, zorder=2)
+    return ax.add_collection(frame, autolim=False)
+
+
+def wire_frame(view: View, cells: np.ndarray) -> list[np.ndarray]:
+    """Lines (k, 3) on the surface where `cells` is zero, from slices across each axis."""
+    ticks, rings = [view.ticks(axis, count) for axis, count in enumerate(cells.shape)], []
+    for axis in range(3):
         first, second = (ticks[other] for other in range(3) if other != axis)
         for index in range(0, cells.shape[axis], 2):
             for ring in contour_generator(first, second, cells.take(index, axis).T).lines(0):
                 rings.append(np.insert(np.asarray(ring), axis, ticks[axis][index], 1))
-    frame = Line3DCollection(rings, colors=WALL, linewidths=0.5, alpha=0.6 * opacity, zorder=2)
-    return ax.add_collection(frame, autolim=False)
+    return rings

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from matplotlib import pyplot
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from tdcfm.geometry.shape import Union
+from tdcfm.plot.panels import new_panels
 from tdcfm.problem import Problem
 from tdcfm.solution import Paths, Solution
 from tdcfm.support.checks import as_count
@@ -18,7 +19,7 @@ from tdcfm.support.randomness import seeded
 
 Axes = Sequence[int] | None
 
-SOURCE, TARGET, CROWD = "#1f77b4", "#e8710a", "#12355b"
+SOURCE, WAYPOINT, TARGET, CROWD = "#1f77b4", "#c2338b", "#e8710a", "#12355b"
 TIME_COLOURS = "viridis"
 MOST_AGENTS = 100_000
 END_POINTS = 2000
@@ -30,8 +31,7 @@ class View:
     """A point x is drawn at x @ `basis`, between `low` and `high`; on a line, at (t, x)."""
 
     problem: Problem
-    source: np.ndarray
-    target: np.ndarray
+    ends: list[np.ndarray]  # points of each of the problem's constraints
     basis: np.ndarray
     labels: list[str]
     low: np.ndarray
@@ -44,26 +44,24 @@ class View:
     ) -> "View":
         """A view of the ends, the obstacles and `shown`. `flat` projects three dimensions too."""
         with seeded(0):
-            source, target = (
-                problem.draw(end, END_POINTS).numpy() for end in (problem.source, problem.target)
-            )
-        basis, labels = _choose_basis(problem, source, target, axes, flat)
-        clouds = [source @ basis, target @ basis]
+            ends = [array(problem.draw(end, END_POINTS)) for end in problem.constraints]
+        basis, labels = _choose_basis(problem, np.vstack([end[:500] for end in ends]), axes, flat)
+        clouds = [end @ basis for end in ends]
         for paths in shown:
             if paths.x.shape[-1] != problem.dim:
                 raise ValueError(f"the paths must have the problem's dimension, {problem.dim}")
             clouds.append(array(paths.x[:: 1 + len(paths.x) // 100, :END_POINTS]) @ basis)
-        low, high = _frame(problem, [cloud.reshape(-1, len(labels)) for cloud in clouds], basis)
+        clouds = [cloud.reshape(-1, len(labels)) for cloud in clouds]
+        low, high = _frame(problem, clouds[: len(ends)], clouds[len(ends) :], basis)
         if problem.dim == 1:
             end = max([problem.horizon, *(float(paths.t[-1]) for paths in shown)])
             low, high = np.append(-0.03 * end, low), np.append(1.03 * end, high)
             labels = ["t", *labels]
-        return cls(problem, source, target, basis, labels, low, high)
+        return cls(problem, ends, basis, labels, low, high)
 
-    def around(self, *clouds: np.ndarray) -> "View":
+    def around(self, points: np.ndarray) -> "View":
         """A closer view, of the target and these points (n, d)."""
-        drawn = [cloud @ self.basis for cloud in (self.target, self.target, *clouds)]
-        low, high = _frame(self.problem, drawn, None)
+        low, high = _frame(self.problem, [self.ends[-1] @ self.basis], [points @ self.basis], None)
         return replace(self, low=low, high=high, rasters={})
 
     @property
@@ -95,7 +93,7 @@ class View:
         counts = np.ceil(span / (span.prod() / pixels) ** (1 / len(span))).astype(int).clip(2)
         mesh = np.meshgrid(*(self.ticks(i, n) for i, n in enumerate(counts)), indexing="ij")
         if middle is None:
-            middle = (self.source.mean(0) + self.target.mean(0)) / 2
+            middle = np.mean([end.mean(0) for end in self.ends], 0)
         cells = np.stack(mesh, -1).reshape(-1, len(span)) - middle @ self.basis
         chunks = np.array_split(cells, 1 + len(cells) * problem.dim // NUMBERS_AT_ONCE)
         points = (torch.from_numpy(middle + chunk @ self.basis.T) for chunk in chunks)
@@ -114,24 +112,25 @@ class View:
             cells.swapaxes(0, 1), extent=extent, origin="lower", aspect=aspect, **style
         )
 
-    def panels(
-        self, count: int = 1, ax: Any = None, new: Callable[..., Figure] = pyplot.figure
-    ) -> tuple[Figure, list[Any]]:
+    def panels(self, count: int = 1, ax: Any = None, **layout: Any) -> tuple[Figure, list[Any]]:
         """A figure of `count` framed panels, or the caller's own `ax`, framed."""
-        span = self.high - self.low
-        tall = 0.75 if self.problem.dim == 1 else 0.9 if self.solid else span[1] / span[0]
         if ax is not None:
             if (ax.name == "3d") != self.solid:
                 raise ValueError('ax needs projection="3d" just when three axes are drawn')
             return ax.get_figure(), [self._framed(ax)]
-        columns = min(count, 3 if count > 2 and tall > 0.3 else 2 if tall > 0.5 else 1)
-        rows = math.ceil(count / columns)
-        width = min(8.0 if columns == 1 else 11.0 / columns, 5.4 / tall)
-        size = (columns * width + 0.9, rows * (width * tall + 0.6) + 0.3)
-        figure = new(figsize=size, layout="compressed")
-        style = {"projection": "3d", "computed_zorder": False} if self.solid else {}
-        made = [figure.add_subplot(rows, columns, i + 1, **style) for i in range(count)]
-        return figure, [self._framed(panel) for panel in made]
+        span = self.high - self.low
+        tall = 0.75 if self.problem.dim == 1 else 1.0 if self.solid else span[1] / span[0]
+        if self.solid:
+            layout |= {"projection": "3d", "computed_zorder": False}
+        figure, made = new_panels(count, tall, labelled=self.solid, **layout)
+        for index, panel in enumerate(made):
+            self._framed(panel)
+            columns = panel.get_gridspec().ncols
+            if index % columns and not self.solid:
+                panel.set(yticks=[], ylabel="")
+            if index + columns < count and not self.solid:
+                panel.set(xticks=[], xlabel="")
+        return figure, made
 
     def _framed(self, ax: Any) -> Any:
         for name, label, low, high in zip("xyz", self.labels, self.low, self.high, strict=False):
@@ -149,13 +148,25 @@ def array(values: Any) -> np.ndarray:
     return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
 
 
+def positions(paths: Paths, t: Any) -> np.ndarray:
+    """Where agents are, (n, d) at a time or (k, n, d) at times, if they move straight."""
+    clock, x = array(paths.t), array(paths.x)
+    rows = np.interp(t, clock, np.arange(len(clock)))
+    before, part = np.floor(rows).astype(int), np.asarray(rows % 1)[..., None, None]
+    return (1 - part) * x[before] + part * x[np.minimum(before + 1, len(x) - 1)]
+
+
 def sample(solution: Solution, n: int, seed: int, times: Any = None, noise: bool = True) -> Paths:
-    """Paths to draw: by default at every step, unless that would be a great many numbers."""
+    """Paths to draw, by default at `path_times`."""
     n = as_count(n, "n, the number of agents to draw,", most=MOST_AGENTS)
-    if times is None:
-        stride = 1 + n * solution.steps * solution.problem.dim // 2**23
-        times = [*solution.clock.times[:-1:stride], solution.problem.horizon]
+    times = path_times(solution, n) if times is None else times
     return solution.sample(n, noise=noise, seed=seed, times=times)
+
+
+def path_times(solution: Solution, n: int) -> list[float]:
+    """Every instant of the clock, unless n paths would then be a great many numbers."""
+    stride = 1 + n * solution.steps * solution.problem.dim // 2**23
+    return [*solution.clock.times[:-1:stride], solution.problem.horizon]
 
 
 def affordable(solution: Solution, usual: int) -> int:
@@ -163,24 +174,8 @@ def affordable(solution: Solution, usual: int) -> int:
     return min(usual, max(200, 2**25 // (solution.steps * max(solution.problem.dim, 32))))
 
 
-def dots(ax: Any, points: np.ndarray, colour: Any, **style: Any) -> Any:
-    """Draw points (n, 2 or 3)."""
-    style = {"markersize": 2.5, "alpha": 0.5, "zorder": 4} | style
-    return ax.plot(*points.T, "o", color=colour, markeredgewidth=0, **style)[0]
-
-
-def legend(ax: Any) -> None:
-    """Name the labelled marks in one row above the panel, where it hides nothing."""
-    key = ax.legend(
-        loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, borderaxespad=0,
-        markerscale=2.5, handletextpad=0.1, columnspacing=0.8,
-    )  # fmt: skip
-    for handle in key.legend_handles:
-        handle.set_alpha(1)
-
-
 def _choose_basis(
-    problem: Problem, source: np.ndarray, target: np.ndarray, axes: Axes, flat: bool
+    problem: Problem, points: np.ndarray, axes: Axes, flat: bool
 ) -> tuple[np.ndarray, list[str]]:
     dim = problem.dim
     if axes is None and dim <= (2 if flat else 3):
@@ -188,7 +183,6 @@ def _choose_basis(
     elif axes is not None and (len(set(axes) & set(range(dim))), len(axes)) != (2, 2):
         raise ValueError(f"axes must be two different coordinates below {dim}, not {axes!r}")
     if axes is None:
-        points = np.vstack([source[:500], target[:500]])
         rows = [(points - points.mean(0)) / (points.std(0).max() or 1)]
         for obstacle in problem.obstacles if dim > 3 else ():
             # The plane in which walls turn agents aside counts for most.
@@ -197,7 +191,7 @@ def _choose_basis(
         with seeded(0):
             basis = torch.svd_lowrank(torch.from_numpy(np.vstack(rows)), min(dim, 8))[2].numpy()
         basis = basis[:, :2]
-        weights = np.square(basis).sum(1)
+        weights = np.square(basis).sum(1) if dim > 3 else points.var(0)
         axes = sorted(np.argsort(weights)[-2:])
         if dim > 3 and weights[axes].sum() < 1.9:
             return basis, ["principal direction 1", "principal direction 2"]
@@ -206,21 +200,28 @@ def _choose_basis(
 
 
 def _frame(
-    problem: Problem, clouds: list[np.ndarray], basis: np.ndarray | None
+    problem: Problem,
+    marginals: list[np.ndarray],
+    agents: list[np.ndarray],
+    basis: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Corners round the points, but for outliers; with a `basis` round obstacles near them."""
-    ends = np.vstack(clouds[:2])
+    ends = np.vstack(marginals)
     size = float(np.ptp(ends, axis=0).max()) or math.sqrt(sum(problem.clock(2).variance))
     corners = []
-    for cloud in clouds:
+    for cloud in marginals + agents:
         sane = cloud[(np.abs(cloud - ends[0]) < 100 * size).all(1)]
         corners += list(np.quantile(sane, [0.0005, 0.9995], axis=0)) if len(sane) else []
     size = max(size, float(np.ptp(corners, axis=0).max()))
-    for obstacle in problem.obstacles if problem.dim <= 3 else ():
-        if basis is not None and obstacle.shape.bounds is not None:
-            box = np.stack([array(corner) for corner in obstacle.shape.bounds]) @ basis
-            corners += list(box) if np.abs(box - ends.mean(0)).max() < 2.5 * size else []
+    # A whole map is worth seeing, but in perspective a wide floor would dwarf all else.
+    reach = {1: 2.5, 2: 2.5, 3: 0.8}.get(problem.dim, 0) * size
+    middle = np.mean([np.min(corners, 0), np.max(corners, 0)], 0)
+    shapes = Union(tuple(o.shape for o in problem.obstacles)).parts if problem.obstacles else ()
+    for shape in shapes:
+        if basis is not None and shape.bounds is not None:
+            box = np.stack([array(corner) for corner in shape.bounds]) @ basis
+            corners += list(box) if np.abs(box - middle).max() < reach else []
     low, high = np.min(corners, 0), np.max(corners, 0)
     size = max(size, float((high - low).max()))
-    half = np.maximum((high - low) / 2 + 0.04 * size, 0.2 * size)
+    half = np.maximum((high - low) / 2 + 0.03 * size, 0.12 * size)
     return (low + high) / 2 - half, (low + high) / 2 + half
