@@ -20,6 +20,7 @@ kind = "gaussian"
 mean = [3, 0]
 """
 DISC = '[[obstacle]]\nshape = { kind = "disc", center = [0, 0], radius = 1 }\n'
+WAYPOINT = '[[waypoint]]\ntime = 0.5\nkind = "gaussian"\nmean = [0, 3]\n'
 
 
 @pytest.fixture
@@ -126,6 +127,29 @@ def test_points_take_weights_and_a_bandwidth(read, tmp_path):
     assert job.tables["target"][0].rows.tolist() == [2, 4]
 
 
+def test_waypoints_holds_and_bodies(read):
+    job = read(f"""{ENDS}
+        [[waypoint]]
+        time = 0.25
+        hold = 0.25
+        kind = "points"
+        points = [[0, 1], [0, 2]]
+        weights = [1, 3]
+
+        [swarm]
+        radius = 0.1
+    """)
+    docks = tdcfm.samples([[0, 1], [0, 2]], [1, 3])
+    assert fingerprint(job.problem.waypoints) == fingerprint({0.25: docks, 0.5: docks})
+    assert job.swarm == {"radius": 0.1}
+
+
+def test_a_point_in_a_wall_is_named_by_its_line(read, tmp_path):
+    (tmp_path / "robots.csv").write_text("name,x,y\nR1,-3,0\n\nR2,0.5,0\n")
+    with pytest.raises(ValueError, match=r"row 4 of \S*robots\.csv, at \(0\.5, 0\)"):
+        read(ENDS.replace('"gaussian"\nmean = [3, 0]', '"points"\nfile = "robots.csv"') + DISC)
+
+
 def test_a_scenario_gives_both_ends(read, tmp_path):
     (tmp_path / "a.scen").write_text("version 1\n0 a.map 9 9 1 2 3 4 3\n0 a.map 9 9 0 8 8 0 11\n")
     end = '{ kind = "points", file = "a.scen", first = 1 }'
@@ -159,6 +183,13 @@ def test_a_scenario_gives_both_ends(read, tmp_path):
         ('target = { kind = "points", file = "no.csv" }' + ENDS.split("[target]")[0], "no file"),
         ("steps = 1_000_000_000" + ENDS, "past the limit"),
         (ENDS + DISC * (limits.SHAPES + 1), "draw them as a map"),
+        (ENDS + WAYPOINT.replace("time = 0.5", ""), r"waypoint\[1\].time is missing"),
+        (ENDS + WAYPOINT + "sdt = 1", r"waypoint\[1\]: unknown key 'sdt'"),
+        (ENDS + WAYPOINT.replace("0.5", "2"), "between 0 and the horizon"),
+        (ENDS + WAYPOINT * 2, "the same time"),
+        (ENDS + WAYPOINT + WAYPOINT.replace("0.5", "0.4\nhold = 0.2"), "outlasts"),
+        (ENDS.replace('"gaussian"\nmean = [3, 0]', '"points"'), "either a file"),
+        (ENDS + "[swarm]\nmax_sped = 1", "did you mean 'max_speed'"),
         ("a = " + "[" * 5000, "too deeply"),
     ],
     ids=lambda value: value[-30:],

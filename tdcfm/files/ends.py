@@ -1,10 +1,10 @@
-"""Sources and targets in a problem file."""
+"""Sources, waypoints and targets in a problem file."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainValidator, ValidationInfo
 
 from tdcfm import geometry, marginals
 from tdcfm.files import limits
@@ -12,7 +12,7 @@ from tdcfm.files.columns import Selection
 from tdcfm.files.point_table import PointTable
 from tdcfm.files.points import read_table
 from tdcfm.files.shapes import File, Matrix, Shape, Vector
-from tdcfm.files.tables import Table
+from tdcfm.files.tables import Table, fold_keys
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Role:
 
     name: str
     walls: geometry.Shape | None
-    tables: list[PointTable] = field(default_factory=list)
+    tables: list[PointTable]
 
 
 class EndTable(Table):
@@ -30,6 +30,26 @@ class EndTable(Table):
 
 
 End = Annotated[Any, PlainValidator(EndTable.of_kind)]
+
+
+class WaypointTable(Table):
+    time: float
+    hold: float = Field(0.0, ge=0)
+    marginal: End
+
+    @property
+    def times(self) -> list[float]:
+        """A hold is the same marginal at two times."""
+        return [self.time, self.time + self.hold] if self.hold else [self.time]
+
+
+def _waypoint(table: Any, info: ValidationInfo) -> WaypointTable:
+    end = fold_keys(table)
+    timing = {key: end.pop(key) for key in ("time", "hold") if key in end}
+    return WaypointTable.model_validate(timing | {"marginal": end}, context=info.context)
+
+
+Waypoint = Annotated[Any, PlainValidator(_waypoint)]
 
 
 class GaussianTable(EndTable):
@@ -57,7 +77,8 @@ class RegionTable(EndTable):
 
 
 class PointsTable(EndTable):
-    file: File
+    file: File | None = None
+    points: Matrix | None = None
     columns: list[Any] | None = None
     decimal: str | None = None
     header: bool | None = None
@@ -71,6 +92,10 @@ class PointsTable(EndTable):
     origin: Vector | None = None
 
     def build(self, role: Role) -> marginals.Marginal:
+        if self.file is None or self.points is not None:
+            if self.points is None or self.model_fields_set - {"points", "weights", "bandwidth"}:
+                raise ValueError("give either a file with its options, or the points themselves")
+            return marginals.samples(self.points, self.weights, self.bandwidth)
         wanted = {option.name: getattr(self, option.name) for option in fields(Selection)}
         wanted["goals"] = role.name == "target" if self.goals is None else self.goals
         table = read_table(self.file, Selection(**wanted))

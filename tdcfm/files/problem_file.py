@@ -11,12 +11,13 @@ from pydantic import Field, PlainValidator, TypeAdapter, ValidationError, Valida
 
 from tdcfm import interactions, sde
 from tdcfm.files import limits
-from tdcfm.files.ends import End, Role
+from tdcfm.files.ends import End, EndTable, Role, Waypoint
 from tdcfm.files.point_table import PointTable, rows_in_files
 from tdcfm.files.shapes import Matrix, Shape, Vector
 from tdcfm.files.solvers import make_solver
 from tdcfm.files.tables import Context, Table, explain, fold_keys
 from tdcfm.geometry.shape import Union
+from tdcfm.marginals import Marginal
 from tdcfm.problem import Problem
 from tdcfm.solvers import Solver
 
@@ -25,13 +26,15 @@ from tdcfm.solvers import Solver
 class Job:
     """A problem with the seed and the `[solver]` table to solve it by.
 
-    `tables` holds the point files that each end was read from.
+    `tables` holds the point files that each end was read from, and `swarm` the `[swarm]` table:
+    arguments for `plan_swarm`.
     """
 
     problem: Problem
     seed: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, list[PointTable]] = field(default_factory=dict)
+    swarm: dict[str, Any] = field(default_factory=dict)
 
     def solver(self, **changes: Any) -> Solver:
         """The solver that the settings describe, after `changes` to them."""
@@ -128,36 +131,57 @@ class DynamicsTable(Table):
         return sde.Brownian(self.sigma, drift)
 
 
+class SwarmTable(Table):
+    radius: float | None = Field(None, gt=0)
+    max_speed: float | None = Field(None, gt=0)
+    max_acceleration: float | None = Field(None, gt=0)
+    downwash: float = Field(1.0, ge=1)
+    floor: float | None = None
+    hurry: bool = False
+
+
 class Document(Table):
     horizon: float = 1.0
     steps: int | None = None
     seed: int = Field(0, ge=0)
     source: End
     target: End
+    waypoint: list[Waypoint] = Field([], max_length=limits.PARTS, fail_fast=True)
     obstacle: list[ObstacleTable] = Field([], fail_fast=True)
     interaction: list[Annotated[Any, PlainValidator(_interaction)]] = Field(
         [], max_length=limits.PARTS, fail_fast=True
     )
     dynamics: DynamicsTable | None = None
+    swarm: SwarmTable | None = None
     solver: Annotated[dict[str, Any], PlainValidator(fold_keys)] = Field({})
 
     def build(self) -> Job:
         obstacles = [interactions.Obstacle(o.shape, o.weight, o.clearance) for o in self.obstacle]
         solid = tuple(obstacle.shape for obstacle in obstacles if obstacle.is_wall(self.horizon))
-        ends, tables = {}, {}
-        for name, end in (("source", self.source), ("target", self.target)):
-            role = Role(name, Union(solid) if solid else None)
+        tables: dict[str, list[PointTable]] = {}
+
+        def marginal(end: EndTable, name: str) -> Marginal:
+            role = Role(name, Union(solid) if solid else None, tables.setdefault(name, []))
             try:
-                ends[name], tables[name] = end.build(role), role.tables
+                return end.build(role)
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
+
+        source = marginal(self.source, "source")
+        stops = [(t, waypoint.marginal) for waypoint in self.waypoint for t in waypoint.times]
+        waypoints = {t: marginal(end, f"waypoint at t = {t:g}") for t, end in stops}
+        if len(waypoints) < len(stops):
+            raise ValueError("two waypoints have the same time: move one of them")
+        for held in (waypoint.times for waypoint in self.waypoint):
+            if any(held[0] < t < held[-1] for t in waypoints):
+                raise ValueError(f"the hold from t = {held[0]:g} outlasts the next waypoint")
+        target = marginal(self.target, "target")
         terms = [*obstacles, *self.interaction]
+        interaction = sum(terms[1:], terms[0]) if terms else None
+        dynamics = (self.dynamics or DynamicsTable()).build()
         with rows_in_files(tables):
             problem = Problem(
-                **ends,
-                interaction=sum(terms[1:], terms[0]) if terms else None,
-                dynamics=(self.dynamics or DynamicsTable()).build(),
-                horizon=self.horizon,
-                steps=self.steps,
+                source, target, interaction, dynamics, self.horizon, self.steps, waypoints
             )
-        return Job(problem, self.seed, self.solver, tables)
+        bodies = self.swarm.model_dump(exclude_unset=True) if self.swarm else {}
+        return Job(problem, self.seed, self.solver, tables, bodies)

@@ -74,8 +74,8 @@ class Table(BaseModel):
 def explain(error: ValidationError) -> str:
     """The first fault, in one line, with its place as the file has it: `obstacle[2].shape`."""
     fault = error.errors()[0]
-    # Beyond the keys, pydantic names the members of unions that it tried, as in "list[float]".
-    steps = [step for step in fault["loc"] if step != "float" and "[" not in str(step)]
+    # Beside the keys stand the members of unions, as in "list[float]", and a waypoint's marginal.
+    steps = [s for s in fault["loc"] if s not in ("float", "marginal") and "[" not in str(s)]
     place = "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in steps)
     if fault["type"] == "missing":
         return f"{place[1:]} is missing"
