@@ -1,5 +1,7 @@
 """The `tdcfm` command. Each command imports what it needs, so that `--help` loads no torch."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -44,6 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its status. A foreseeable failure is told in one line."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a file's name
         sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:  # the process is ours: do not comb the libraries' objects for cycles
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="tdcfm")
     except (ValueError, OSError, RuntimeError, MemoryError) as error:

@@ -1,8 +1,10 @@
 """`tdcfm solve`."""
 
 import inspect
+import os
 import sys
 import tomllib
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,10 +12,14 @@ from typer import Argument, Exit, Option
 
 import tdcfm
 from tdcfm.cli.options import BAD_INPUT, NOT_CONVERGED, Overwrite
+from tdcfm.cli.painter import Painter, painter
 
 if TYPE_CHECKING:
     from tdcfm.files import Job
     from tdcfm.files.run_folder import RunFolder
+    from tdcfm.solution import Solution
+    from tdcfm.solution.report import Report
+    from tdcfm.solvers import Solver
 
 # Each preset's function in `tdcfm.presets`, and the arguments that it is given.
 PRESETS: dict[str, tuple[str, dict[str, float]]] = {
@@ -49,25 +55,36 @@ def solve(
     Repeat the command to resume a run that was cut short. The exit status is 1 if the solution
     has not converged.
     """
+    parameters = _given(entropy=entropy, dim=dim)
+    changes = _parse(settings or []) | _given(kind=solver, device=device, dtype=dtype)
+    draws = pictures and os.environ.get("RANK", "0") == "0"
+    with painter() if draws else nullcontext() as artist:
+        job = _job(problem, parameters)
+        seed = job.seed if seed is None else seed
+        solution = _solve_in(out, job, job.solver(**changes), seed, overwrite)
+        if solution is not None and not _write(out, solution, artist).converged:
+            raise Exit(NOT_CONVERGED)
+
+
+def _solve_in(
+    out: Path, job: "Job", solver: "Solver", seed: int, overwrite: bool
+) -> "Solution | None":
+    """Claim the folder, and solve or resume. Only the leading process gets the solution."""
     from tdcfm.files.point_table import rows_in_files
     from tdcfm.files.run_folder import RunFolder
     from tdcfm.storage import fingerprint
     from tdcfm.support.processes import ProcessGroup
 
-    job = _job(problem, _given(entropy=entropy, dim=dim))
-    chosen = job.solver(**_parse(settings or []) | _given(kind=solver, device=device, dtype=dtype))
-    seed = job.seed if seed is None else seed
     folder, leads = RunFolder(out), ProcessGroup.current().leads
-    for name, tables in job.tables.items() if leads else ():
-        for table in tables:
-            print(f"Read the {name} from {table}", flush=True)
-    _begin(folder, fingerprint((job.problem, chosen, seed)), overwrite)
+    if leads:
+        tell_tables(job)
+    _begin(folder, fingerprint((job.problem, solver, seed)), overwrite)
     if leads and folder.checkpoint.exists():
         print(f"Resuming from {folder.checkpoint}", file=sys.stderr)
     try:
         with rows_in_files(job.tables):
             solution = tdcfm.solve(
-                job.problem, chosen, seed=seed, progress=True, checkpoint=folder.checkpoint
+                job.problem, solver, seed=seed, progress=True, checkpoint=folder.checkpoint
             )
     except BaseException:
         if leads and folder.checkpoint.exists():
@@ -75,16 +92,37 @@ def solve(
         elif leads:
             folder.withdraw()
         raise
-    if not leads:
-        return
-    earlier = tdcfm.plot.__all__ if folder.solution.exists() else []
-    report = folder.keep(solution, [f"{name}.png" for name in earlier])
-    print(report)
-    drawn = tdcfm.plot.save_all(solution, out) if pictures else []
+    return solution if leads else None
+
+
+def _write(out: Path, solution: "Solution", artist: Painter | None) -> "Report":
+    """Save the solution; then measure its report while its pictures are drawn."""
+    import torch
+
+    from tdcfm.files.run_folder import RunFolder
+
+    folder, threads = RunFolder(out), torch.get_num_threads()
+    folder.keep(solution)
+    if artist:  # torch's threads stall if there are more of them than cores
+        artist.begin(folder.solution, out, max(1, threads // 2))
+        torch.set_num_threads(threads - threads // 2)
+    try:
+        report = solution.report()
+    finally:
+        torch.set_num_threads(threads)
+    folder.keep_report(report)
+    print(report, flush=True)
+    drawn = artist.finish() if artist else []
     folder.finish()
-    print(f"Wrote to {out}: {', '.join(f.name for f in (folder.solution, folder.report, *drawn))}")
-    if not report.converged:
-        raise Exit(NOT_CONVERGED)
+    print(f"Wrote to {out}: {', '.join([folder.solution.name, folder.report.name, *drawn])}")
+    return report
+
+
+def tell_tables(job: "Job") -> None:
+    """Print what was read of each point file."""
+    for name, tables in job.tables.items():
+        for table in tables:
+            print(f"Read the {name} from {table}", flush=True)
 
 
 def _given(**options: Any) -> dict[str, Any]:

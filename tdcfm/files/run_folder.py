@@ -1,6 +1,5 @@
 """The folder in which `tdcfm solve` keeps one run."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +7,11 @@ from tdcfm.solution import Solution
 from tdcfm.solution.report import Report
 from tdcfm.storage import verify, write_atomically
 from tdcfm.storage.atomic import UNFINISHED
+
+_PICTURES = [
+    f"{name}.png"
+    for name in ("setup", "paths", "training", "final", "density", "value", "velocity")
+]
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,12 @@ class RunFolder:
         return self.path / "checkpoint.safetensors"
 
     @property
+    def _checkpoints(self) -> list[Path]:
+        """Those that exist: a problem with waypoints has one for each leg."""
+        later = self.path.glob("checkpoint.leg*.safetensors")
+        return [*self.path.glob(self.checkpoint.name), *later]
+
+    @property
     def _claim(self) -> Path:
         """Holds the fingerprint of the job under way, until everything is written."""
         return self.path / "unfinished.txt"
@@ -43,7 +53,7 @@ class RunFolder:
         if self._claim.exists() and self._claim.read_bytes() == job.encode():
             self._check_checkpoint(overwrite)
         elif overwrite:
-            self.checkpoint.unlink(missing_ok=True)
+            self._drop_checkpoints()
         elif self._claim.exists():
             raise ValueError(
                 f"{self.path} holds an unfinished run of another problem, solver or seed: "
@@ -58,31 +68,37 @@ class RunFolder:
         write_atomically(self._claim, job.encode())
 
     def _check_checkpoint(self, discard: bool) -> None:
-        try:
-            if self.checkpoint.exists():
-                verify(self.checkpoint)
-        except ValueError as error:
-            if not discard:
-                raise ValueError(f"{error}, or start again with --overwrite") from None
-            self.checkpoint.unlink()
+        for checkpoint in self._checkpoints:
+            try:
+                verify(checkpoint)
+            except ValueError as error:
+                if not discard:
+                    raise ValueError(f"{error}, or start again with --overwrite") from None
+                checkpoint.unlink()
 
     def withdraw(self) -> None:
         """Drop the claim of a job that failed with nothing to resume from."""
         self._claim.unlink(missing_ok=True)
 
-    def keep(self, solution: Solution, pictures: Iterable[str]) -> Report:
-        """Write the solution and its report. An earlier run's report and `pictures` go."""
+    def keep(self, solution: Solution) -> None:
+        """Write the solution. An earlier run's report and pictures go."""
+        earlier = (self.report.name, *_PICTURES) if self.solution.exists() else ()
         solution.save(self.solution, overwrite=True)
-        for name in (self.report.name, *pictures):
+        for name in earlier:
             (self.path / name).unlink(missing_ok=True)
-        report = solution.report()
+
+    def keep_report(self, report: Report) -> None:
+        """Write the report."""
         write_atomically(self.report, report.to_json().encode())
-        return report
 
     def finish(self) -> None:
         """Remove what only served to resume."""
         self._claim.unlink(missing_ok=True)
-        self.checkpoint.unlink(missing_ok=True)
+        self._drop_checkpoints()
+
+    def _drop_checkpoints(self) -> None:
+        for checkpoint in self._checkpoints:
+            checkpoint.unlink()
 
     def saved_solution(self) -> Path:
         """The solution's file, where `path` is the folder or that file itself."""

@@ -1,0 +1,64 @@
+"""Draws a run's pictures in a second process, while the first measures its report."""
+
+import gc
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; import tdcfm.cli.painter as p; p.serve()"
+
+
+@dataclass(frozen=True)
+class Painter:
+    """A process that has been loading its libraries since the command began."""
+
+    process: "subprocess.Popen[str]"
+
+    def begin(self, solution: Path, folder: Path, threads: int) -> None:
+        """Start on the pictures of a saved solution."""
+        order = json.dumps([str(solution), str(folder), threads])
+        print(order, file=self.process.stdin, flush=True)
+
+    def finish(self) -> list[str]:
+        """Wait for the pictures, and return their names."""
+        names, errors = self.process.communicate()
+        if self.process.returncode:
+            cause = (errors.splitlines() or ["its process was stopped"])[-1]
+            raise RuntimeError(f"the solution is saved, but its pictures failed: {cause}")
+        return names.split()
+
+
+@contextmanager
+def painter() -> Iterator[Painter]:
+    """A painter that ends with the block, whatever happens in it."""
+    with subprocess.Popen(
+        [sys.executable, "-c", _PROGRAM, *sys.path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        env=os.environ | {"MPLBACKEND": "agg", "WORLD_SIZE": "1"},  # no part of `torchrun`'s group
+    ) as process:
+        try:
+            yield Painter(process)
+        finally:
+            process.kill()
+
+
+def serve() -> None:
+    """The painter's side: load the libraries, then draw what is ordered."""
+    gc.disable()  # it makes few cycles, and does not live long
+    import torch
+
+    from tdcfm import load, plot
+
+    for line in sys.stdin:
+        solution, folder, threads = json.loads(line)
+        torch.set_num_threads(threads)
+        print(*(file.name for file in plot.save_all(load(solution), folder)), flush=True)
+    os._exit(0)  # the command is waiting, and unloading torch takes long
