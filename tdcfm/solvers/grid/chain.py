@@ -13,12 +13,13 @@ from tdcfm.interactions import Obstacle
 from tdcfm.problem import Problem
 from tdcfm.solvers.grid.crowd import MeshPopulation
 from tdcfm.solvers.grid.diffusion import Diffusion, padded
+from tdcfm.solvers.grid.domain import Domain, signed_distance
 from tdcfm.solvers.grid.ends import log_masses
 from tdcfm.solvers.grid.layout import Layout
 from tdcfm.solvers.grid.mesh import NOTHING, Array, alive
-from tdcfm.solvers.grid.terrain import Terrain, room
 
 _DEAREST = 600.0  # nats a step: any more would only cost precision
+_LEDGE = 10.0  # nats down from the edge of an end, so that next to no mass lands outside it
 _WARINESS = 0.7  # of a step's noise: the reach of a wall's risk that gave the least path KL
 
 #: The smoothing for each step.
@@ -36,9 +37,9 @@ class Chain:
     def __init__(self, problem: Problem, layout: Layout) -> None:
         self._wary_of = 0.0
         self.problem, self.layout, self.mesh = problem, layout, layout.mesh
-        self.terrain = Terrain(problem, layout.mesh, layout.noise, layout.margin)
+        self.domain = Domain(problem, layout.mesh, layout.noise, layout.margin)
         self.widths = (np.sqrt(layout.variance) / self.mesh.spacing).round(9).tolist()
-        self.moving = any(wall.motion for wall in problem.walls)
+        self.moving = bool(problem.free_space.moving.walls)
         self._spans = layout.spans.tolist()
         self._spectra: dict[Kernel, Array] = {}
         self._tolls: dict[float | int, Array] = {}
@@ -46,7 +47,7 @@ class Chain:
     @cached_property
     def ends(self) -> tuple[Array, Array]:
         """The log masses of the source and the target."""
-        return log_masses(self.terrain)
+        return log_masses(self.domain, self.layout.blurred_ends)
 
     def wary(self, steps: int) -> "Chain":
         """The same chain, where being near a weighted wall costs what one of `steps` risks."""
@@ -102,7 +103,7 @@ class Chain:
             toll = np.zeros(self.mesh.size, np.float32)
             for obstacle in weighted:
                 nats = (obstacle.weight or 0) * span / self.layout.heat
-                share = self.terrain.covered(obstacle, self.layout.times[k])
+                share = self._covered(obstacle, k)
                 toll -= np.log(1 - share + share * math.exp(-np.clip(nats, -_DEAREST, _DEAREST)))
                 if self._wary_of and obstacle.is_wall(self.problem.horizon):
                     toll += min(nats, _DEAREST) * (1 - share) * self._risk(obstacle, k)
@@ -143,17 +144,23 @@ class Chain:
 
     def extended(self, potential: Array) -> Array:
         """A potential that falls away outside its end, so that everyone finds the way there."""
-        lengths, nearest = self.terrain.ways(alive(potential))
+        lengths, nearest = self.domain.ways(alive(potential))
         widest = max(self.widths)
         slope = (self.layout.reach - 2 * widest) / widest**2 / self.mesh.spacing
-        return np.where(
-            self.terrain.open, np.fmax(potential[nearest] - slope * lengths, NOTHING), NOTHING
-        )
+        fall = slope * lengths + _LEDGE * (lengths > 0) * (not self.layout.blurred_ends)
+        return np.where(self.domain.open, np.fmax(potential[nearest] - fall, NOTHING), NOTHING)
+
+    def _covered(self, obstacle: Obstacle, k: int) -> Array:
+        """The share of each cell, and of the time round instant k, that an obstacle covers."""
+        span = self._spans[k]
+        looks = self.domain.looks(span) if obstacle.motion else 1
+        times = self.layout.times[k] + span * ((np.arange(looks) + 0.5) / looks - 0.5)
+        return np.mean([self.domain.covered(obstacle, t) for t in times.tolist()], 0)
 
     def _risk(self, wall: Obstacle, k: int) -> Array:
         from scipy.special import ndtr
 
-        left = room(self.problem, wall, self.layout.times[k], self.mesh.points.numpy())
+        left = signed_distance(self.problem, wall, self.layout.times[k], self.mesh.points.numpy())
         return ndtr(-left / self._wary_of)
 
     def _paid(self, now: Array, k: int, field: Array | None) -> Array:
@@ -174,6 +181,9 @@ class Chain:
             return [()] * self.mesh.dim
         width, tilts = self.widths[k], list[tuple[Array, ...]]()
         moves = field[k, 1:].reshape(-1, *self.mesh.shape) * np.float64(width)
+        # Far from the crowd a drift may be vast. Where the crowd feels this limit, the reach grows.
+        longest = max(self.layout.reach - 3.5 * width, width)
+        moves = moves.clip(-longest, longest)
         for axis, move in enumerate(moves):
             # The tilt acts where a step lands, and the drift is meant for where it starts.
             bends = (np.gradient(move, axis=other).clip(-0.5, 0.5) for other in range(axis + 1))
@@ -190,7 +200,7 @@ class Chain:
 
     @cached_property
     def _fixed(self) -> Diffusion:
-        return self.diffusion(self.terrain.open)
+        return self.diffusion(self.domain.open)
 
     @cached_property
     def _unwalled(self) -> Diffusion:
@@ -199,7 +209,7 @@ class Chain:
     @cached_property
     def _open_at_steps(self) -> list[Array]:
         times = self.layout.times
-        return [self.terrain.open_during(*pair) for pair in itertools.pairwise(times)]
+        return [self.domain.open_during(*pair) for pair in itertools.pairwise(times)]
 
 
 def _carried(

@@ -2,9 +2,11 @@
 
 Each line of the mesh falls into runs of open nodes, and each run into blocks. A block's
 neighbourhood is shifted by its own maximum, exponentiated and multiplied by the kernel, so only
-the variation across a few nodes has to fit the range of a float.
+the variation across a few nodes has to fit the range of a float. A short run, such as one
+across an aisle, is a single block with no neighbourhood.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -13,6 +15,8 @@ from tdcfm.solvers.grid.mesh import NOTHING, Array, Mesh
 
 _TOP, _BOTTOM = 650.0, -700.0  # the exponents in use, of the 709 to -708 that float64 has
 _NUMBERS = 40_000  # handled at once, so that they stay in the cache
+
+_Table = tuple[Array, Array]
 
 
 class Diffusion:
@@ -27,39 +31,48 @@ class Diffusion:
 
     def along(self, axis: int, field: Array, width: float) -> Array:
         """log(G * exp(field)) along one axis, for a Gaussian G of `width` nodes."""
-        kernel, result = _kernel(width, self.reach, self.block), np.full_like(field, NOTHING)
+        result = np.full_like(field, NOTHING)
         for read, write in self._tables[axis]:
             values = field.take(read, mode="wrap")
             shift = values.max(0)
             values -= shift
             values += _TOP
             np.exp(np.maximum(values, _BOTTOM, out=values), out=values)
-            smooth = kernel @ values
+            smooth = _kernel(width, self.reach, len(read), len(write)) @ values
             np.log(smooth, out=smooth)
             smooth += shift - _TOP
             result[write] = smooth
         return result
 
-    def _tabulate(self, mesh: Mesh, open_nodes: Array, axis: int) -> list[tuple[Array, Array]]:
-        """The nodes that blocks read, (block + 2 reach, blocks), and write, (block, blocks)."""
+    def _tabulate(self, mesh: Mesh, open_nodes: Array, axis: int) -> list[_Table]:
+        """The nodes that blocks read and write: each has a column for every block."""
         lines = np.moveaxis(open_nodes.reshape(mesh.shape), axis, -1).reshape(-1, mesh.shape[axis])
         change = np.diff(lines, axis=1, prepend=False, append=False)
         line, place = (part.reshape(-1, 2) for part in change.nonzero())
         stride = mesh.strides[axis]
         first = line[:, 0] * (mesh.shape[axis] if stride == 1 else 1) + place[:, 0] * stride
         length = place[:, 1] - place[:, 0]
-        blocks = -(-length // self.block)
-        run = np.repeat(np.arange(len(blocks)), blocks)
-        start = (np.arange(len(run)) - (blocks.cumsum() - blocks)[run]) * self.block
-        offsets = np.arange(-self.reach, self.block + self.reach)[:, None]
-        tables, at_once = [], _NUMBERS // len(offsets)
-        for begin in range(0, len(run), at_once):
-            runs, along = run[begin : begin + at_once], start[begin : begin + at_once] + offsets
-            within = (along >= 0) & (along < length[runs])
-            read = np.where(within, first[runs] + along * stride, mesh.size)
-            write = read[self.reach : -self.reach]
-            tables.append((read, write + (write == mesh.size)))
-        return tables
+
+        def blocks(runs: Array, starts: Array, size: int, halo: int) -> Iterator[_Table]:
+            offsets = np.arange(-halo, size + halo)[:, None]
+            at_once = max(_NUMBERS // len(offsets), 1)
+            for begin in range(0, len(runs), at_once):
+                run, along = runs[begin:][:at_once], starts[begin:][:at_once] + offsets
+                within = (along >= 0) & (along < length[run])
+                read = np.where(within, first[run] + along * stride, mesh.size)
+                write = read[halo : halo + size]
+                yield read, write + (write == mesh.size)
+
+        window = self.block + 2 * self.reach
+        sizes = np.minimum(4 ** np.ceil(np.log2(length) / 2), window).astype(int)
+        short, tables = length <= window, list[_Table]()
+        for size in np.unique(sizes[short]):
+            (runs,) = (short & (sizes == size)).nonzero()
+            tables += blocks(runs, 0 * runs, int(length[runs].max()), 0)
+        count = -(-length // self.block) * ~short
+        runs = np.repeat(np.arange(len(count)), count)
+        starts = (np.arange(len(runs)) - (count.cumsum() - count)[runs]) * self.block
+        return [*tables, *blocks(runs, starts, self.block, self.reach)]
 
 
 def padded(field: Array) -> Array:
@@ -68,7 +81,7 @@ def padded(field: Array) -> Array:
 
 
 @lru_cache(maxsize=512)
-def _kernel(width: float, reach: int, block: int) -> Array:
-    gaps = np.arange(-reach, block + reach) - np.arange(block)[:, None]
+def _kernel(width: float, reach: int, reads: int, writes: int) -> Array:
+    gaps = np.arange(reads) - (reads - writes) // 2 - np.arange(writes)[:, None]
     weights = np.exp(np.maximum(-0.5 * (gaps / width) ** 2, _BOTTOM)) * (np.abs(gaps) <= reach)
-    return weights / weights[0].sum()
+    return weights / np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2).sum()

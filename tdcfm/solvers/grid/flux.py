@@ -40,7 +40,7 @@ class Flux:
             behind = held.cumsum(axis) - held / 2 < held.sum(axis, keepdims=True) / 2
             rows += [np.where(behind, loss.cumsum(axis) - loss / 2, loss / 2 - ahead), loss]
         table = np.zeros((len(rows), *mesh.shape), np.float32)
-        table[(slice(None), *window)] = rows * bridge.chain.terrain.open.reshape(mesh.shape)[window]
+        table[(slice(None), *window)] = rows * bridge.chain.domain.open.reshape(mesh.shape)[window]
         return cls(mesh, table.reshape(len(rows), -1), times[k + 1] - times[k])
 
     def at(self, share: float, x: Array) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 import numpy as np
+from numpy.linalg import norm
 
 from tdcfm.solvers.grid.bridge import Bridge, miss, quotient
 from tdcfm.solvers.grid.chain import Chain, Steps
@@ -14,7 +15,8 @@ from tdcfm.solvers.grid.mesh import Array, alive
 Tell = Callable[[dict[str, float]], None]
 
 FIELD_SLACK = 10.0  # the field's tolerance in nats a path, over the ends' tolerance
-_MOST_SWEEPS = 80
+_MOST_SWEEPS = 150
+_STALLED = 0.1  # of the residual: a smaller change in it is a plateau, which mixing cannot cross
 _MOST_FIELD_SWEEPS, _PATIENCE = 400, 40
 _PROBES = 300_000  # of a field's values, from which the acceleration judges it
 
@@ -58,6 +60,7 @@ def balance(
     steps = steps or chain.everywhere
     y, mixer, held = y.copy(), Mixer(8), alive(source)
     masses, best, safe = (np.exp(source), np.exp(target)), -math.inf, y
+    before = None
     for _ in range(_MOST_SWEEPS):
         start = quotient(source, y)
         (arrived,) = deque(chain.forward(start, field, steps), maxlen=1)
@@ -65,7 +68,7 @@ def balance(
         # A plain step never lowers the dual objective. If a mixed one did, take the plain one.
         dual = sum(m @ (p * alive(p)) for m, p in zip(masses, (start, end), strict=True))
         if dual < best - tolerance:
-            y, mixer, best = safe.copy(), Mixer(8), -math.inf
+            y, mixer, best, before = safe.copy(), Mixer(8), -math.inf, None
             continue
         (new,) = deque(chain.backward(end, field, steps), maxlen=1)
         error = miss(source, start, new)
@@ -74,8 +77,11 @@ def balance(
             break
         change, residual = _change(source[held], y[held], new[held])
         y[held] += change
-        best, safe = dual, y.copy()
+        best, earlier, safe = dual, safe, y.copy()
         (y[held],) = mixer.next([y[held]], residual)
+        if before is not None and norm(residual - before) < _STALLED * norm(residual):
+            y[held] = safe[held] + 2 * (safe - earlier)[held]  # each stride doubles the last
+        before = residual
     return quotient(source, new)
 
 
@@ -97,7 +103,7 @@ def settle(
         unsettled, scale = _nats(pull, root), _nats(made, root)
         figures = {"mean_field_residual": unsettled, "mean_field_scale": scale}
         tell({"source_error": bridge.miss, **figures})
-        error = max(bridge.miss, unsettled / FIELD_SLACK / max(scale / 4, 1))
+        error = max(bridge.miss, unsettled / FIELD_SLACK / min(max(scale / 4, 1), 4))
         if error < best[0]:
             best = (error, sweep, y.copy(), field)
         if error < tolerance or sweep > best[1] + _PATIENCE:
@@ -124,4 +130,4 @@ def _change(log_mass: Array, old: Array, new: Array) -> tuple[Array, Array]:
 def _nats(field: Array, root: Array) -> float:
     """A field's effect on a path: its mean absolute cost, and the deviation of its drift's work."""
     weighted = field * root
-    return float((np.abs(weighted[:, :1]) * root).sum() + np.linalg.norm(weighted[:, 1:]))
+    return float((np.abs(weighted[:, :1]) * root).sum() + norm(weighted[:, 1:]))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,8 @@ class Layout:
     """A mesh, and the `times` of the fields on it, with the `variance` of each step between them.
 
     The crowd moves at most `pace` times a step's variance. `heat` above 1 means that the variance
-    is that many times the problem's. Walls to keep out of stand `margin` further out.
+    is that many times the problem's. Walls to keep out of stand `margin` further out. With
+    `blurred_ends`, as in files of version 1, points are spread over the gaps between them.
     """
 
     mesh: Mesh
@@ -25,6 +27,7 @@ class Layout:
     pace: float
     heat: float = 1.0
     margin: float = 0.0
+    blurred_ends: bool = True
 
     @property
     def steps(self) -> int:
@@ -46,6 +49,11 @@ class Layout:
         most = max(self.variance)
         return math.ceil((1.6 * self.pace * most + 6.5 * math.sqrt(most)) / self.mesh.spacing)
 
+    @cached_property
+    def spent(self) -> Array:
+        """The variance of all the noise before each instant."""
+        return np.concatenate([[0], np.cumsum(self.variance)])
+
     @property
     def spans(self) -> Array:
         """The time for which each instant's cost is paid. The ends are given, so they pay none."""
@@ -58,14 +66,16 @@ class Layout:
         k = math.floor(place + 1e-4)
         return [(k, 1.0)] if place - k < 1e-4 else [(k, k + 1 - place), (k + 1, place - k)]
 
+    def hotter(self) -> "Layout":
+        """The same nodes and instants, with twice the noise."""
+        variance = tuple(4 * v for v in self.variance)
+        return replace(self, variance=variance, pace=self.pace / 4, heat=4 * self.heat)
+
     def coarser(self, hotter: bool) -> "Layout":
-        """Twice the spacing, with four times the noise or else a quarter of the steps."""
+        """Twice the spacing, with twice the noise or else a quarter of the steps."""
         mesh = Mesh.over(np.array(self.mesh.low), self.mesh.high, 2 * self.mesh.spacing)
         if hotter:
-            variance = tuple(4 * v for v in self.variance)
-            return replace(
-                self, mesh=mesh, variance=variance, pace=self.pace / 4, heat=4 * self.heat
-            )
+            return replace(self.hotter(), mesh=mesh)
         times, variance = merged(self.times, self.variance, 4 * min(self.variance))
         return replace(self, mesh=mesh, times=times, variance=variance)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from tdcfm.density.population import Population
 from tdcfm.interactions.safety import KEEP_OUT_MARGIN, SafetyFilter
 from tdcfm.problem import Problem
 from tdcfm.solution.policy import Policy
+from tdcfm.solvers.grid.atoms import AtomPotential
 from tdcfm.solvers.grid.bridge import Bridge
 from tdcfm.solvers.grid.chain import Chain
 from tdcfm.solvers.grid.flux import Flux
@@ -22,6 +23,7 @@ from tdcfm.solvers.grid.reader import EMPTY, Blend, Reader
 
 _NEAR = 8.0  # nodes from a wall, up to which the flux sets the velocity
 _LOST = 1e-3  # of the peak density
+_STRAYED = 3.5  # deviations from an atom, beyond which the crowd has next to nobody
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,9 @@ class GridPolicy(Policy):
     def device(self) -> torch.device:
         return torch.device(self.place)
 
+    def to(self, device: torch.device | str) -> "GridPolicy":
+        return replace(self, place=str(device))
+
     @cached_property
     @torch.no_grad()
     def exact(self) -> Reader:
@@ -73,10 +78,9 @@ class GridPolicy(Policy):
             half = sign * safety.clock.dt / 2
             middle = min(max(t + half, 0.0), safety.clock.horizon)
             base = self.velocity(middle, x + half * self.velocity(middle, x))
-            factors = self._factors(t, 0.5, 0.5)
+            slope = (self._slope(self.wary, t, x, False) + self._slope(self.wary, t, x, True)) / 2
         else:
-            base, factors = self._base(t, x), self._factors(t, not backward, backward)
-        slope = self.wary.slope(factors, _array(x))
+            base, slope = self._base(t, x), self._slope(self.wary, t, x, backward)
         drift = _like(variance / safety.clock.dt * slope, x) + sign * base
         reach = (KEEP_OUT_MARGIN + 2) * math.sqrt(variance)
         return self._filtered(partial(safety.drift, now), x, drift, reach)
@@ -84,9 +88,12 @@ class GridPolicy(Policy):
     def velocity(self, t: float, x: Tensor) -> Tensor:
         clock, half, points = self._filter.clock, self.layout.heat / 2, _array(x)
         variance = clock.variance[clock.step_at(t)]
-        slope = self.exact.slope(self._factors(t, half, -half), points)
+        if self._atoms == (None, None):
+            slope = self.exact.slope(self.factors(t, half, -half), points)
+        else:
+            slope = 2 * half * self._flow_between_atoms(t, x)
         velocity = _like(variance / clock.dt * slope, x) + self._base(t, x)
-        if any(wall.weight is None for wall in self.exact.bridge.chain.terrain.walls):
+        if self.problem.free_space.still.keep_out.walls:
             velocity = _like(self._conserving(t, points, _array(velocity)), x)
         return self._filtered(
             partial(self._filter.velocity, t), x, velocity, math.sqrt(variance) / 2
@@ -120,23 +127,73 @@ class GridPolicy(Policy):
         own = x.to(self.problem.dtype)
         return self.problem.base_drift(t, own, self.population(t) or Population(own)).to(x)
 
-    def _factors(self, t: float, of_y: float, of_y_hat: float) -> Blend:
+    def _slope(self, reader: Reader, t: float, x: Tensor, backward: bool) -> Array:
+        """The gradient of Y, or of Y-hat; in closed form within one instant of an end of atoms."""
+        points = _array(x)
+        slope = reader.slope(self.factors(t, not backward, backward), points)
+        atoms, left = self.atom_potential(backward), self.variance_left(t, backward)
+        if atoms is None or left > self.layout.variance[backward - 1] * (1 + 1e-6):
+            return slope
+        node = torch.from_numpy(self.exact.bridge.chain.domain.node_of(points))
+        drifted = x + self._base(t, x) * (-t if backward else self.problem.horizon - t)
+        ahead = torch.from_numpy(_array(drifted))
+        return atoms.slope(ahead, node, left, torch.from_numpy(slope)).numpy()
+
+    def _flow_between_atoms(self, t: float, x: Tensor) -> Array:
+        """grad (Y - Y-hat) / 2, written as a drift less half the score of the density.
+
+        Out of or into a point the score is unbounded, so it is cut where the crowd ends. Agents
+        beyond are then neither flung away from a source nor left behind by a target.
+        """
+        forward, backward = (self._slope(self.exact, t, x, way) for way in (False, True))
+        score, late = forward + backward, 2 * t > self.problem.horizon
+        if self._atoms[not late] is not None:
+            most = _STRAYED / math.sqrt(self.variance_left(t, not late))
+            score *= most / np.maximum(np.linalg.norm(score, axis=1, keepdims=True), most)
+        return forward - score / 2
+
+    def atom_potential(self, backward: bool) -> AtomPotential | None:
+        """That of the end which agents are heading for, if it is one of atoms."""
+        return self._atoms[backward]
+
+    def variance_left(self, t: float, backward: bool) -> float:
+        """Of the noise from t to the end which agents are heading for; at least half a step's."""
+        spent = self.layout.spent
+        left = float(np.interp(t, self.layout.times, spent if backward else spent[-1] - spent))
+        return max(left, self._filter.clock.variance[backward - 1] * self.layout.heat / 2)
+
+    def factors(self, t: float, of_y: float, of_y_hat: float) -> Blend:
         # Each factor is as rough as its end at that end's own instant, so that one is left out.
-        inner = "last" * bool(of_y) + "first" * bool(of_y_hat)
-        return self.exact.blend("y", t, of_y, inner) + self.exact.blend("y_hat", t, of_y_hat, inner)
+        inner, blend = "last" * bool(of_y) + "first" * bool(of_y_hat), Blend()
+        for name, weight, backward in (("y", of_y, False), ("y_hat", of_y_hat, True)):
+            terms = self.exact.blend(name, t, weight, inner)
+            if self._atoms[backward] and terms[1:]:
+                # Near points a potential grows like 1 / v, so v times it is what to interpolate.
+                lefts = [self.variance_left(self.layout.times[k], backward) for _, k, _ in terms]
+                now = self.variance_left(t, backward)
+                terms = [(n, k, w * v / now) for (n, k, w), v in zip(terms, lefts, strict=True)]
+            blend += terms
+        return blend
 
     def _conserving(self, t: float, x: Array, velocity: Array) -> Array:
         """Near walls, wherever there is mass, the velocity of the flux in place of `velocity`."""
         layout = self.layout
         k = min(layout.between(t)[0][0], layout.steps - 1)
+        # The flux says little while a step moves the crowd round an atom further than it is wide.
+        widths = [self.variance_left(t, way) for way in (False, True) if self._atoms[way]]
+        move = layout.pace * layout.variance[k]
+        if min(widths, default=math.inf) < max(move**2 / 2, 2 * layout.variance[k]):
+            return velocity
         duration = layout.times[k + 1] - layout.times[k]
         mass, flux = self._flux(k).at((t - layout.times[k]) / duration, x)
         # Nothing else would bring back an agent that has dropped out of the crowd.
         (lost,) = (mass < 30 * _LOST).nonzero()
         if len(lost):
             pull = layout.variance[k] / duration / 2 / (1 + (mass[lost, None] / _LOST) ** 2)
-            velocity[lost] += pull * self.exact.slope(self._factors(t, 1, 1), x[lost])
-        trust = np.clip(2 - (self._room(x) - layout.margin) / (_NEAR * layout.mesh.spacing), 0, 1)
+            velocity[lost] += pull * self.exact.slope(self.factors(t, 1, 1), x[lost])
+        trust = np.clip(
+            2 - (self._distance(x) - layout.margin) / (_NEAR * layout.mesh.spacing), 0, 1
+        )
         return velocity + (flux - mass[:, None] * velocity) * (trust / (mass + _LOST / 10))[:, None]
 
     def _filtered(
@@ -145,15 +202,26 @@ class GridPolicy(Policy):
         """`field`, bent for those whose step may come within `reach` of a wall."""
         mesh, points = self.layout.mesh, _array(x)
         moves = np.linalg.norm(_array(field), axis=1) * self._filter.clock.dt
-        clear = self._room(points) > reach + 2 * moves + mesh.half_diagonal
+        clear = self._distance(points) > reach + 2 * moves + mesh.half_diagonal
         clear &= ((points >= mesh.low) & (points <= mesh.high)).all(1)
         (near,) = torch.from_numpy(~clear | self.exact.bridge.chain.moving).nonzero(as_tuple=True)
         if len(near):
             field[near] = bend(x[near], field[near])
         return field
 
-    def _room(self, x: Array) -> Array:
-        return self.exact.bridge.chain.terrain.room[self.layout.mesh.closest(x)]
+    def _distance(self, x: Array) -> Array:
+        return self.exact.bridge.chain.domain.distance[self.layout.mesh.closest(x)]
+
+    @cached_property
+    def _atoms(self) -> tuple[AtomPotential | None, ...]:
+        """The potentials of the target and of the source."""
+        ends = (end.atoms for end in self.problem.constraints[::-1])
+        return tuple(
+            None
+            if atoms is None or self.layout.blurred_ends
+            else AtomPotential.of(atoms, self.exact, is_target=not k)
+            for k, atoms in enumerate(ends)
+        )
 
     @cached_property
     def _flux(self) -> Callable[[int], Flux]:

@@ -17,7 +17,7 @@ class Reader:
     """Reads the fields "y", "y_hat", "mass" and "cost" at points (n, d)."""
 
     def __init__(self, bridge: Bridge) -> None:
-        self.bridge, self._mesh, self._terrain = bridge, bridge.chain.mesh, bridge.chain.terrain
+        self.bridge, self._mesh, self._domain = bridge, bridge.chain.mesh, bridge.chain.domain
         self._field = lru_cache(maxsize=8)(self._filled)
         # Each node's neighbours behind and ahead on every axis; itself, where there is none.
         own = np.arange(self._mesh.size).reshape(self._mesh.shape)
@@ -25,7 +25,7 @@ class Reader:
         beside = np.array(
             [[own.take(m, axis, mode="clip").ravel() for m in ms] for axis, ms in enumerate(moves)]
         )
-        self._beside = np.where(self._terrain.open[beside], beside, own.ravel())
+        self._beside = np.where(self._domain.open[beside], beside, own.ravel())
         links = (self._beside != own.ravel()).sum(1)
         self._per_length = 1 / (np.maximum(links, 1) * self._mesh.spacing)
 
@@ -37,12 +37,12 @@ class Reader:
 
     def slope(self, blend: Blend, x: Array) -> Array:
         """The gradient (n, d)."""
-        nodes, weights = self._terrain.around(x)
+        nodes, weights = self._domain.around(x)
         return (self._slopes(blend, nodes) * weights).sum(1).T
 
     def value(self, blend: Blend, x: Array) -> Array:
         """The value (n,). Half of each corner's tangent makes it exact for a quadratic."""
-        nodes, weights = self._terrain.around(x)
+        nodes, weights = self._domain.around(x)
         gaps = np.moveaxis(x - self._mesh.points.numpy()[nodes], -1, 0)
         tangents = (self._slopes(blend, nodes) * gaps).sum(0)
         return ((self._at(blend, nodes) + tangents / 2) * weights).sum(0)
@@ -64,6 +64,6 @@ class Reader:
             return np.zeros(self._mesh.size) if bridge.field is None else bridge.field[k, 0]
         values = bridge.free_log_mass(k) if name == "mass" else getattr(bridge, name)[k]
         known = alive(values)
-        if (self._terrain.open & ~known).any():
+        if (self._domain.open & ~known).any():
             values = values[self._mesh.nearest_of(known)] - EMPTY * (~known & (name == "mass"))
         return values

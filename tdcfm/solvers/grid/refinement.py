@@ -27,7 +27,7 @@ def first_guess(chain: Chain, earlier: Bridge | None) -> tuple[Array, Array | No
     if earlier is None:
         return np.zeros(chain.mesh.size), field
     before = earlier.chain.layout
-    nodes, weights = earlier.chain.terrain.around(chain.mesh.points.numpy())
+    nodes, weights = earlier.chain.domain.around(chain.mesh.points.numpy())
     y = _cooled(earlier, before.heat / layout.heat)
     y = y[before.mesh.nearest_of(alive(y))]
     if reacts and field is not None and earlier.field is not None:
@@ -52,7 +52,7 @@ def _cooled(earlier: Bridge, factor: float) -> Array:
         return earlier.first_y
     chain, blurred = earlier.chain, padded(earlier.chain.ends[0])
     width = max(math.sqrt(sum(chain.layout.variance)) / 2 / chain.mesh.spacing, 1.0)
-    diffusion = Diffusion(chain.mesh, chain.terrain.open, math.ceil(6 * width))
+    diffusion = Diffusion(chain.mesh, chain.domain.open, math.ceil(6 * width))
     for axis in range(chain.mesh.dim):
         blurred = diffusion.along(axis, blurred, width)
     half = np.maximum(blurred[:-2], blurred[:-2].max() - 2 * TAIL) / 2
@@ -72,7 +72,7 @@ def near(chain: Chain, earlier: Bridge) -> Steps | None:
     layout, before = chain.layout, earlier.chain.layout
     if chain.moving or chain.mesh.dim == 1 or layout.work < _WORTH_NARROWING:
         return None
-    nearest = earlier.chain.terrain.nearest_open[before.mesh.closest(chain.mesh.points.numpy())]
+    nearest = earlier.chain.domain.nearest_open[before.mesh.closest(chain.mesh.points.numpy())]
     cuts = np.linspace(0, layout.steps, min(_SPELLS, layout.steps) + 1).astype(int).tolist()
     diffusions = []
     for a, b in itertools.pairwise(cuts):
@@ -82,7 +82,7 @@ def near(chain: Chain, earlier: Bridge) -> Steps | None:
         used = maximum_filter(used.reshape(before.mesh.shape), 3).ravel()[nearest]
         for end, is_now in zip(chain.ends, (a == 0, b == layout.steps), strict=True):
             used |= is_now and alive(bulk(end))
-        diffusions += [chain.diffusion(used & chain.terrain.open)] * (b - a)
+        diffusions += [chain.diffusion(used & chain.domain.open)] * (b - a)
     return diffusions.__getitem__
 
 
@@ -95,7 +95,7 @@ def outgrown(bridge: Bridge, survey: Survey) -> Survey | None:
         mass, width = bridge.mass(k), chain.widths[k]
         for axis in range(mesh.dim):
             lines, opened = (
-                np.moveaxis(a.reshape(mesh.shape), axis, 0) for a in (mass, chain.terrain.open)
+                np.moveaxis(a.reshape(mesh.shape), axis, 0) for a in (mass, chain.domain.open)
             )
             sides = (lines[:band] * opened[0]).sum(), (lines[-band:] * opened[-1]).sum()
             pressure[:, axis] = np.maximum(pressure[:, axis], sides)

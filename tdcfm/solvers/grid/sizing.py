@@ -14,17 +14,23 @@ from tdcfm.solvers.grid.survey import Survey
 from tdcfm.support.checks import MAX_STEPS
 
 USUAL_STEPS = 100
+_MOST_STEPS = 10_000  # that are taken for the target's sake or the pace's
+_ENOUGH_STEPS = 2500  # for a target that no clock resolves: its points, its walls or a thin line
+_NOISES_OF_DETAIL = 3.0  # step noises: the last of them then adds 5% to a mode's deviation
 _CHEAP, _DEAR = 2e6, 2.5e7  # nodes times instants: refine up to the first, coarsen past the second
+_AISLES = 1.6e7  # the same, past which a map of cells gets as few nodes as its aisles allow
 _FEWEST_STEPS = 24
-_STIFFEST = 300.0  # the ends' variance over the noise's; past it the densities no longer change
+_STIFFEST = 1e4  # the ends' variance over the noise's, up to which the iteration converges
+_SETTLED = 300.0  # the same ratio, past which the densities hardly change
 _NODES_OF_ROOM, _NOISES_OF_ROOM = 3.2, 7.0  # between the middle of a passage and its walls
-_CORNERING = 3.0  # step noises a step
+_CORNERING, _HASTY = 3.0, 5.0  # step noises a step among walls: the aim, and the limit
+_EASY = 50.0  # nats for the longest way, up to which the iteration needs no start
 _LONGEST = 3.0  # nodes: the noise and the move of a step that joins others to save work
 
 
 def default_spacing(problem: Problem, survey: Survey) -> float:
-    """Half to one step's noise; more if that is dear; less if passages or ends need it."""
-    steps, volume = problem.steps or USUAL_STEPS, float(np.prod(survey.high - survey.low))
+    """Half to one step's noise; more if that is dear; less if passages, pace or ends need it."""
+    steps, volume = _field_steps(problem, survey), float(np.prod(survey.high - survey.low))
 
     def costing(work: float, instants: float) -> float:
         return float((volume * instants / work) ** (1 / problem.dim))
@@ -37,23 +43,63 @@ def default_spacing(problem: Problem, survey: Survey) -> float:
     if costing(1.6 * _DEAR, steps) > noise:
         spacing = min(costing(_DEAR, steps), max(joined, costing(_DEAR, _FEWEST_STEPS)))
     if _is_cornering(problem):
-        exact = _CORNERING * survey.variance / (LEAST_WIDTH * survey.length + 1e-300)
+        exact = _CORNERING / (_hurry(survey, 1.0) + 1e-300)
         instants_by_spacing = survey.length / (_CORNERING * LEAST_WIDTH)
         afforded = (2 * volume * instants_by_spacing / _DEAR) ** (1 / (problem.dim + 1))
         spacing = max(min(spacing, exact), afforded)
+    # More work is better than the answer for more noise.
+    widest = math.sqrt(survey.variance / min(steps, _FEWEST_STEPS)) / LEAST_WIDTH
+    exact = min(widest, _fastest(problem) / (_hurry(survey, 1.0) + 1e-300))
+    if total == survey.variance and _work(survey, exact) < 4 * _DEAR:
+        spacing = min(spacing, exact)
     for end, spread in zip((problem.source, problem.target), survey.spreads, strict=True):
-        if not isinstance(end, Samples):
+        if not isinstance(end, Samples) and spread > costing(_DEAR, steps) / 2:
             spacing = min(spacing, max(spread, costing(_DEAR, steps)))
-    return min(spacing, survey.room / _NODES_OF_ROOM, float((survey.high - survey.low).max()) / 64)
+    spacing = min(spacing, survey.room / _NODES_OF_ROOM, (survey.high - survey.low).max() / 64)
+    # Nodes on the walls and middle lines of a map's cells keep every aisle open, however few.
+    for parts in range(2, int(survey.cell / spacing) + 1, 2):
+        aligned = survey.cell / parts
+        fits = aligned / 2 <= survey.room and _hurry(survey, aligned) <= _HASTY
+        if fits and _work(survey, survey.cell / (parts + 2)) > _AISLES < _work(survey, spacing):
+            return aligned
+    return float(spacing)
 
 
 def clock_steps(problem: Problem, survey: Survey, spacing: float) -> int:
-    """The problem's own steps, or enough of them for agents to thread its tightest passage."""
-    if problem.steps or not _keeps_out(problem):
-        return problem.steps or USUAL_STEPS
-    quiet = survey.variance * (_NOISES_OF_ROOM / survey.room) ** 2
-    needed = max(quiet, 1.3 * survey.length / spacing, 1)
-    return min(USUAL_STEPS * math.ceil(needed / USUAL_STEPS), MAX_STEPS)
+    """The problem's own steps, or enough for the target, the obstacles' motion and the passages."""
+    if problem.steps:
+        return problem.steps
+    needed: float = max(_field_steps(problem, survey), problem.steps_for_motion)
+    if problem.free_space.keep_out.walls:
+        threading = _steps_for(survey, survey.room / _NOISES_OF_ROOM)
+        parking = min(_steps_for(survey, survey.berth / KEEP_OUT_MARGIN), _ENOUGH_STEPS)
+        needed = max(needed, threading, parking, 1.3 * survey.length / spacing)
+    steps = min(USUAL_STEPS * math.ceil(needed / USUAL_STEPS), MAX_STEPS)
+    if not survey.ends[1].is_atomic and steps < _steps_for(survey, survey.detail / 2):
+        warnings.warn(
+            f"sigma is too large for this target: one of {steps} steps has the noise "
+            f"{math.sqrt(survey.variance / steps):.2g}, which blurs the target's width of "
+            f"{survey.detail:.2g}; lower sigma, or let it fall towards the horizon",
+            stacklevel=2,
+        )
+    return steps
+
+
+def _field_steps(problem: Problem, survey: Survey) -> int:
+    """The steps that the mesh should resolve: enough for the target's detail and for the pace."""
+    if problem.steps:
+        return problem.steps
+    detailed = _steps_for(survey, survey.detail / _NOISES_OF_DETAIL)
+    if survey.ends[1].is_atomic:
+        detailed = min(2 * detailed, _ENOUGH_STEPS)  # an agent must end nearest to its own atom
+    hurried = (survey.length / FASTEST) ** 2 / survey.variance
+    wishes = (wish for wish in (detailed, hurried) if wish <= _MOST_STEPS)
+    return USUAL_STEPS * math.ceil(max([1, *wishes]) / USUAL_STEPS)
+
+
+def _steps_for(survey: Survey, noise: float) -> float:
+    """How many steps it takes for each to have this much noise."""
+    return survey.variance / max(noise**2, 1e-300)
 
 
 def default_margin(problem: Problem, survey: Survey, spacing: float, steps: int) -> float:
@@ -77,14 +123,15 @@ def finest_layout(
     # More noise keeps the steps many and short where the mesh is too coarse for the real noise.
     total = max(
         _least_variance(survey, steps),
-        survey.length / (_CORNERING if _is_cornering(problem) else FASTEST) * math.sqrt(least),
+        survey.length / _fastest(problem) * math.sqrt(least),
         min(steps, _FEWEST_STEPS) * least,
     )
+    total = survey.variance if total < survey.variance * (1 + 1e-6) else total
     heat, longest = total / survey.variance, _LONGEST * spacing
     thrifty = 0.0 if problem.steps else total * mesh.size / (2 * _DEAR)
     least = max(least, min(thrifty, longest**2, longest * total / (survey.length + longest)))
     times, variance = merged(tuple(clock.times), tuple(heat * v for v in clock.variance), least)
-    return Layout(mesh, times, variance, survey.length / total, heat, margin)
+    return Layout(mesh, times, variance, survey.length / total, heat, margin, False)
 
 
 def ladder(layout: Layout, survey: Survey) -> list[Layout]:
@@ -98,6 +145,11 @@ def ladder(layout: Layout, survey: Survey) -> list[Layout]:
             break
         layout = layout.coarser(hotter=stiff or fast)
         layouts.insert(0, layout)
+    # Where passages allow no coarser mesh, epsilon-scaling goes on alone.
+    if len(layouts) == 1 or any(end.is_atomic for end in survey.ends):
+        while survey.length**2 / (2 * sum(layout.variance)) > _EASY:
+            layout = layout.hotter()
+            layouts.insert(0, layout)
     return layouts
 
 
@@ -109,10 +161,27 @@ def gigabytes(problem: Problem, layout: Layout) -> float:
     return (4 * fields * layout.work + 400 * layout.mesh.size) / 2**30
 
 
+def _work(survey: Survey, spacing: float) -> float:
+    """Nodes times instants, with the shortest steps that a mesh resolves."""
+    nodes = np.prod((survey.high - survey.low) / spacing)
+    return float(nodes * survey.variance / (LEAST_WIDTH * spacing) ** 2)
+
+
+def _hurry(survey: Survey, spacing: float) -> float:
+    """The crowd's longest move in such a step, in step noises."""
+    return survey.length * LEAST_WIDTH * spacing / survey.variance
+
+
 def _least_variance(survey: Survey, steps: int) -> float:
     """The problem's own noise, or the least that floats and the iteration can cope with."""
-    stiffest = math.prod(survey.spreads) / _STIFFEST
-    return max(survey.variance, (survey.length / FASTEST) ** 2 / steps, stiffest)
+    product, paced = math.prod(survey.spreads), (survey.length / FASTEST) ** 2 / steps
+    if survey.variance >= max(paced, product / _STIFFEST):
+        return survey.variance
+    return max(paced, product / _SETTLED)
+
+
+def _fastest(problem: Problem) -> float:
+    return _HASTY if _is_cornering(problem) else FASTEST
 
 
 def _is_cornering(problem: Problem) -> bool:
@@ -121,4 +190,4 @@ def _is_cornering(problem: Problem) -> bool:
 
 
 def _keeps_out(problem: Problem) -> bool:
-    return any(wall.weight is None for wall in problem.walls)
+    return bool(problem.free_space.keep_out.walls)

@@ -1,19 +1,20 @@
 """The grid solver: Sinkhorn's iteration on ever finer meshes."""
 
+import math
 import time
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
-from tdcfm.solvers.base import Progress, Run, Solver
+from tdcfm.solvers.base import Progress, Run, Solver, check_place
 from tdcfm.solvers.grid import iteration, refinement, sizing
 from tdcfm.solvers.grid.bridge import Bridge
 from tdcfm.solvers.grid.chain import Chain
-from tdcfm.solvers.grid.ends import Unreachable
+from tdcfm.solvers.grid.ends import Unreachable, stranded
 from tdcfm.solvers.grid.iteration import Tell
 from tdcfm.solvers.grid.layout import Layout
 from tdcfm.solvers.grid.mesh import Array
@@ -24,6 +25,7 @@ from tdcfm.support.checks import as_positive, settle
 from tdcfm.support.randomness import seeded
 
 _MOST_GROWTHS, _MOST_ROUNDS = 8, 3
+_ROUGH = 0.1  # L1 error that will do with more noise than the problem's
 _DIVERGED = 0.1  # L1 distance from the source
 
 
@@ -56,12 +58,7 @@ class GridSolver(Solver):
             settle(self, margin=as_positive(self.margin, "margin", or_zero=True))
         settle(self, tolerance=as_positive(self.tolerance, "tolerance"))
         settle(self, memory=as_positive(self.memory, "memory"))
-        if self.dtype not in (None, "float32", "float64"):
-            raise ValueError(f"dtype must be 'float32', 'float64' or None, not {self.dtype!r}")
-        try:
-            torch.device(self.device)
-        except (RuntimeError, TypeError) as error:
-            raise ValueError(f"device must be a name such as 'cpu': {error}") from None
+        check_place(self)
 
     def solve(self, problem: Problem, run: Run) -> Solution:
         if problem.dim > 2:
@@ -86,7 +83,7 @@ class GridSolver(Solver):
             bridge.start,
             field,
             dtype,
-            str(self.device),
+            self.device,
             None if wary is bridge else wary.start,
         )
         settle(policy, exact=Reader(bridge))
@@ -113,48 +110,78 @@ class GridSolver(Solver):
     ) -> tuple[Bridge, int]:
         """Solve from the coarsest mesh to the finest; start again if the crowd needs more space."""
 
-        def tell(done: int, layouts: list[Layout], figures: dict[str, float]) -> None:
-            history.append(
-                {"stage": len(history), "spacing": layouts[done].mesh.spacing, **figures}
-            )
-            run.callback(Progress(done, len(layouts), history[-1]))
-
         seen = survey(problem, sum(problem.clock(problem.steps or sizing.USUAL_STEPS).variance))
-        bridge = None
+        bridge, meter = None, _Meter(run, history)
         for _ in range(_MOST_GROWTHS):
-            layouts, steps = self._plan(problem, seen)
+            finest, steps, seen = self._fit(problem, seen)
+            layouts = sizing.ladder(finest.layout, seen)
             for done, layout in enumerate(layouts):
+                is_hot = layout.heat > finest.layout.heat
+                tolerance = max(self.tolerance, _ROUGH * is_hot)
                 try:
-                    chain = Chain(problem, layout)
-                    bridge = _solve_on(chain, bridge, self.tolerance, partial(tell, done, layouts))
+                    chain = finest if layout is finest.layout else Chain(problem, layout)
+                    tell = partial(meter.tell, layouts, done, tolerance)
+                    bridge = _solve_on(chain, bridge, tolerance, tell)
                 except Unreachable:
-                    if layout is layouts[-1]:
+                    if layout is finest.layout:
                         raise
                     continue  # a coarse mesh may close a door
-                telling = layout.heat == layouts[-1].heat and bridge.miss < _DIVERGED
+                telling = not is_hot and bridge.miss < _DIVERGED
                 if telling and (wider := refinement.outgrown(bridge, seen)):
                     seen = wider
                     break
-                if layout is layouts[-1]:
-                    run.callback(Progress(len(layouts), len(layouts), history[-1]))
+                if chain is finest:
+                    run.callback(Progress(100, 100, history[-1]))
                     return bridge, steps
         raise ValueError(
             "the crowd outruns every mesh: check that no cost or drift draws it away without bound"
         )
 
-    def _plan(self, problem: Problem, seen: Survey) -> tuple[list[Layout], int]:
-        spacing = self.spacing or sizing.default_spacing(problem, seen)
-        steps, margin = sizing.clock_steps(problem, seen, spacing), self.margin
-        if margin is None:
-            margin = sizing.default_margin(problem, seen, spacing, steps)
-        layout = sizing.finest_layout(problem, seen, spacing, steps, margin)
-        if (needed := sizing.gigabytes(problem, layout)) > self.memory:
-            raise ValueError(
-                f"a grid of {' x '.join(map(str, layout.mesh.shape))} nodes, {spacing:.3g} apart, "
-                f"at {layout.steps} steps needs {needed:.3g} GiB of memory, more than the limit of "
-                f"{self.memory:g}; give GridSolver a larger spacing or more memory"
-            )
-        return sizing.ladder(layout, seen), steps
+    def _fit(self, problem: Problem, seen: Survey) -> tuple[Chain, int, Survey]:
+        """The finest chain, with the clock's steps. Its mesh leaves nobody without a way."""
+        fault = None
+        for _ in range(_MOST_ROUNDS):
+            spacing = self.spacing or sizing.default_spacing(problem, seen)
+            steps, margin = sizing.clock_steps(problem, seen, spacing), self.margin
+            if margin is None:
+                margin = sizing.default_margin(problem, seen, spacing, steps)
+            layout = sizing.finest_layout(problem, seen, spacing, steps, margin)
+            if (needed := sizing.gigabytes(problem, layout)) > self.memory:
+                raise ValueError(
+                    f"a grid of {' x '.join(map(str, layout.mesh.shape))} nodes, {spacing:.3g} "
+                    f"apart, at {layout.steps} steps needs {needed:.3g} GiB of memory, more than "
+                    f"the limit of {self.memory:g}; give GridSolver a larger spacing or more memory"
+                    + (f". On a coarser grid, {fault}" if fault else "")
+                )
+            chain = Chain(problem, layout)
+            if not (fault := stranded(chain.domain, seen.ends, chain.domain.parts)):
+                return chain, steps, seen
+            seen = replace(seen, room=seen.room / 2)
+        raise Unreachable(
+            f"the target cannot be reached on this grid: {fault}. Lower GridSolver's spacing"
+        )
+
+
+@dataclass
+class _Meter:
+    """Tells of each sweep, with the per cent of the work that is done."""
+
+    run: Run
+    history: list[dict[str, float]]
+    percent: int = 0
+
+    def tell(
+        self, layouts: list[Layout], done: int, tolerance: float, figures: dict[str, float]
+    ) -> None:
+        stage = {"stage": len(self.history), "spacing": layouts[done].mesh.spacing}
+        self.history.append(stage | figures)
+        # The error falls geometrically from 2, which is the most that it can be.
+        error = min(max(tolerance, figures["source_error"]), 2)
+        within = math.log(2 / error) / math.log(1 + 2 / tolerance)
+        works = [layout.work for layout in layouts]
+        share = (sum(works[:done]) + within * works[done]) / sum(works)
+        self.percent = max(self.percent, int(95 * share))
+        self.run.callback(Progress(self.percent, 100, self.history[-1]))
 
 
 def _solve_on(chain: Chain, earlier: Bridge | None, tolerance: float, tell: Tell) -> Bridge:

@@ -1,20 +1,26 @@
 """A first look at a problem: where the crowd may go, how far it has to, and how tight it gets."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from tdcfm.geometry import OccupancyMap
+from tdcfm.geometry.shape import Union
+from tdcfm.marginals.empirical import MOST_ATOMS, Samples
 from tdcfm.problem import Problem
-from tdcfm.solvers.grid.ends import Unreachable, points_of
+from tdcfm.solvers.grid.domain import Domain
+from tdcfm.solvers.grid.ends import PointCloud, Unreachable, stranded
 from tdcfm.solvers.grid.mesh import Array, Mesh
-from tdcfm.solvers.grid.terrain import Terrain
 
 _DRAWS = 1 << 14
 _FIRST_NODES, _MOST_NODES = 20_000, 2_500_000
 _WIDEST = 8.0  # times the ends' box, in search of a way round walls of unknown extent
-MOST_STRANDED = 0.02  # of the crowd, beyond what the luck of sampling explains
+_OUTLYING = 0.0025  # of an end, on each side: leaving it out costs the default tolerance
+_CROWDED = 0.1  # of a target, which may lie nearer to a wall than noisy agents can go
+_FAR = 4.0  # times the size of the rest of the journey
 _DETOUR = 1.08  # a way that is at most this much longer than the shortest will do
 
 
@@ -24,7 +30,9 @@ class Survey:
 
     Nobody need go further than `length`. The ways worth taking can keep `room` from the walls.
     `spreads` are the two ends' deviations in their narrowest directions, and `variance` is
-    that of the noise over the whole horizon.
+    that of the noise over the whole horizon. `ends` are the points that stand for the two ends.
+    `cell` is the side of the cells of an occupancy map that the box is aligned with, or 0.
+    `detail` is the width of the target's finest structure, and `berth` its distance from walls.
     """
 
     low: Array
@@ -34,81 +42,139 @@ class Survey:
     room: float
     spreads: tuple[float, float]
     variance: float
+    ends: list[PointCloud]
+    cell: float
+    detail: float
+    berth: float
 
 
 def survey(problem: Problem, variance: float) -> Survey:
     """Look over a problem whose noise has `variance` in all. Refuse it if walls bar the way."""
     ends, low, high, pad = _ends_and_box(problem, variance)
-    room = math.inf
+    room, points = math.inf, [end.points for end in ends]
     levels = np.linspace(0.001, 0.999, 200)
-    gaps = np.quantile(ends[0], levels, axis=0) - np.quantile(ends[1], levels, axis=0)
+    gaps = np.subtract(*(end.quantiles(levels) for end in ends))
     length = float(np.linalg.norm(np.abs(gaps).max(0)))
-    if any(wall.motion is None for wall in problem.walls):
+    if problem.free_space.still.walls:
         low, high, way, room = _explore(problem, ends, low, high, pad)
         length = max(length, way)
-    first, last = (np.linalg.eigvalsh(np.atleast_2d(np.cov(end.T, bias=True)))[0] for end in ends)
-    spreads = math.sqrt(max(first, 0)), math.sqrt(max(last, 0))
-    return Survey(low, high, pad, length, room, spreads, variance)
+    first, last = (np.linalg.eigvalsh(np.atleast_2d(np.cov(x.T, bias=True)))[0] for x in points)
+    spreads, cell = (math.sqrt(max(first, 0)), math.sqrt(max(last, 0))), 0.0
+    for wall in problem.free_space.still.walls:
+        for shape in wall.shape.parts if isinstance(wall.shape, Union) else [wall.shape]:
+            if isinstance(shape, OccupancyMap) and not shape.yaw:
+                cell, origin = shape.resolution, np.array(shape.origin)
+                low = origin + cell * np.floor((low - origin) / cell + 1e-6)
+                high = origin + cell * np.ceil((high - origin) / cell - 1e-6)
+                if shape is wall.shape and len(problem.walls) == 1:
+                    room = max(room, cell / 2 - wall.clearance)  # no passage is under a cell wide
+    detail, berth = _detail(ends[1], spreads[1]), _berth(problem, ends[1])
+    return Survey(low, high, pad, length, room, spreads, variance, ends, cell, detail, berth)
 
 
 def require_a_way(problem: Problem) -> None:
     """Refuse a problem on a line or in the plane whose target is cut off by fixed walls."""
-    if problem.dim <= 2 and any(wall.motion is None for wall in problem.walls):
+    if problem.dim <= 2 and problem.free_space.still.walls:
         ends, low, high, _ = _ends_and_box(problem, sum(problem.clock(2).variance))
         _connect(problem, ends, low, high)
 
 
-def _ends_and_box(problem: Problem, variance: float) -> tuple[list[Array], Array, Array, float]:
+def _ends_and_box(
+    problem: Problem, variance: float
+) -> tuple[list[PointCloud], Array, Array, float]:
     """Points of both ends, the box round them, and the space that it leaves on each side."""
-    source = points_of(problem, problem.source, 0.0, _DRAWS)
-    target = points_of(problem, problem.target, problem.horizon, _DRAWS)
-    low, high = np.minimum(source.min(0), target.min(0)), np.maximum(source.max(0), target.max(0))
+    ends = [PointCloud.of(problem, end, _DRAWS) for end in problem.constraints]
+    corners = np.concatenate([end.quantiles(np.array([_OUTLYING, 1 - _OUTLYING])) for end in ends])
+    far = _FAR * (np.ptp(corners, axis=0).max() + 4 * math.sqrt(variance))
+    ends = [_without_outliers(end, corners.min(0) - far, corners.max(0) + far) for end in ends]
+    points = np.concatenate([end.points for end in ends])
+    low, high = points.min(0), points.max(0)
     pad = max(2 * math.sqrt(variance), 0.04 * float((high - low).max()))
     outer_low, outer_high = _enclosure(problem)
-    ends = [points[:: math.ceil(len(points) / _DRAWS)] for points in (source, target)]
     return ends, np.maximum(low - pad, outer_low), np.minimum(high + pad, outer_high), pad
 
 
+def _without_outliers(cloud: PointCloud, low: Array, high: Array) -> PointCloud:
+    """The points in a box. Only a target's few strays, or a density's last tail, may be lost."""
+    outside = ~cloud.within(low, high)
+    if not outside.any():
+        return cloud
+    fault = f"{cloud.naming(outside)} lies too far from the rest for one mesh to hold both"
+    share = cloud.weights[outside].sum()
+    if not cloud.is_given:
+        if share > _OUTLYING / 10:
+            raise ValueError(f"{fault}; cut off such heavy tails, or use tdcfm.FBSDESolver()")
+    elif cloud.is_atomic or not cloud.end.time:
+        raise ValueError(f"{fault}; remove it, or use tdcfm.FBSDESolver()")
+    else:
+        warnings.warn(f"{fault}, so {share:.2%} of the target is left out", stacklevel=2)
+    return cloud.only(~outside)
+
+
+def _detail(cloud: PointCloud, spread: float) -> float:
+    """The width of an end's finest structure: the gap between atoms, or a mode's deviation."""
+    marginal, x = cloud.end.marginal, torch.from_numpy(cloud.points[:256])
+    if cloud.end.atoms is not None:
+        return cloud.end.atoms.spacing
+    if isinstance(marginal, Samples):
+        return marginal.bandwidth if len(marginal.points) <= MOST_ATOMS else spread
+    # A Gaussian's log-density has the curvature -1 / deviation^2.
+    nudges = spread / 100 * torch.eye(x.shape[1], dtype=x.dtype, device="cpu")
+    bends = [
+        2 * marginal.log_prob(x) - marginal.log_prob(x + nudge) - marginal.log_prob(x - nudge)
+        for nudge in nudges
+    ]
+    bend = float(torch.stack(bends).nan_to_num(0, 0, 0).amax(0).median())
+    return spread / max(100 * math.sqrt(max(bend, 0)), 1)
+
+
+def _berth(problem: Problem, cloud: PointCloud) -> float:
+    """How far from walls to keep out of every atom of an end stays, or most of its density."""
+    x = torch.from_numpy(cloud.points).to(problem.dtype)
+    distances = problem.free_space.keep_out.distance(cloud.end.time, x).sort().values
+    return max(float(distances[0 if cloud.is_atomic else int(_CROWDED * len(x))]), 0.0)
+
+
 def _explore(
-    problem: Problem, ends: list[Array], low: Array, high: Array, pad: float
+    problem: Problem, ends: list[PointCloud], low: Array, high: Array, pad: float
 ) -> tuple[Array, Array, float, float]:
     """The box that holds the shortest ways, the longest of those, and the room along them."""
     outer_low, outer_high = _enclosure(problem)
     if np.prod(outer_high - outer_low) < 6 * np.prod(high - low):
         low, high = outer_low, outer_high  # so that agents may start anywhere on a small map
-    terrain, marks = _connect(problem, ends, low, high)
-    lengths = _lengths(terrain, marks)
+    domain, marks = _connect(problem, ends, low, high)
+    lengths = _lengths(domain, marks)
 
     # A way of length L between points D apart strays at most sqrt(L^2 - D^2) / 2 from them.
-    nodes, (way, nearest) = terrain.mesh.points.numpy(), terrain.ways(marks[1])
+    nodes, (way, nearest) = domain.mesh.points.numpy(), domain.ways(marks[1])
     (starts,) = (marks[0] & np.isfinite(way)).nonzero()
     straight = np.linalg.norm(nodes[starts] - nodes[nearest[starts]], axis=1)
     stray = np.sqrt(np.maximum((way[starts] / 1.09) ** 2 - straight**2, 0))[:, None] / 2
     pairs = nodes[starts], nodes[nearest[starts]]
-    mesh = terrain.mesh
+    mesh = domain.mesh
     low = np.minimum(mesh.low, (np.minimum(*pairs) - stray).min(0) - pad * (stray.max() > 0))
     high = np.maximum(mesh.high, (np.maximum(*pairs) + stray).max(0) + pad * (stray.max() > 0))
     low, high = np.maximum(low, outer_low), np.minimum(high, outer_high)
     if np.prod(high - low) > 1.1 * np.prod(mesh.high - mesh.low):
-        terrain, marks = _connect(problem, ends, low, high)
-        lengths = _lengths(terrain, marks)
+        domain, marks = _connect(problem, ends, low, high)
+        lengths = _lengths(domain, marks)
 
-    room = _room(terrain, marks, lengths)
+    room = _room(domain, marks, lengths)
     # A coarse look misses narrow doors, and misjudges those that it only just finds.
     for enough in (6, 2, 2):
-        if room > enough * terrain.mesh.spacing or terrain.mesh.size > _MOST_NODES / 8:
+        if room > enough * domain.mesh.spacing or domain.mesh.size > _MOST_NODES / 8:
             break
-        terrain, marks = _connect(problem, ends, low, high, terrain.mesh.spacing / 2)
-        lengths = _lengths(terrain, marks)
-        room = _room(terrain, marks, lengths)
+        domain, marks = _connect(problem, ends, low, high, domain.mesh.spacing / 2)
+        lengths = _lengths(domain, marks)
+        room = _room(domain, marks, lengths)
     return low, high, float(lengths[np.isfinite(lengths)].max()), room
 
 
 def _enclosure(problem: Problem) -> tuple[Array, Array]:
     """The box outside which fixed walls block everything; it may be infinite."""
     low, high = np.full(problem.dim, -np.inf), np.full(problem.dim, np.inf)
-    for wall in problem.walls:
-        if wall.motion is None and (bounds := wall.shape.bounds) is not None:
+    for wall in problem.free_space.still.walls:
+        if (bounds := wall.shape.bounds) is not None:
             a, b = bounds
             beyond = torch.cartesian_prod(*torch.stack([2 * a - b, 2 * b - a], 1))
             if wall.shape.contains(beyond.reshape(-1, problem.dim).to(problem.dtype)).all():
@@ -117,67 +183,57 @@ def _enclosure(problem: Problem) -> tuple[Array, Array]:
 
 
 def _connect(
-    problem: Problem, ends: list[Array], low: Array, high: Array, spacing: float | None = None
-) -> tuple[Terrain, list[Array]]:
+    problem: Problem, ends: list[PointCloud], low: Array, high: Array, spacing: float | None = None
+) -> tuple[Domain, list[Array]]:
     """Widen and refine a mesh until it joins the ends; return it and the nodes under each end."""
     outer_low, outer_high = _enclosure(problem)
     known = [wall.shape.bounds for wall in problem.walls if wall.shape.bounds is not None]
     corners = np.array([low, high, *(corner.numpy() for pair in known for corner in pair)])
     widest = _WIDEST * (high - low).max() + 2 * np.ptp(corners, axis=0).max()
-    luck = math.sqrt(sum(1 / len(end) for end in ends))
     nodes = _FIRST_NODES if spacing is None else np.prod((high - low) / spacing)
     while True:
-        box, stranded = (low, high), 1.0
+        box, fault = (low, high), "walls fill the space"
         while (box[1] - box[0]).max() < widest:
             spacing = (np.prod(box[1] - box[0]) / nodes) ** (1 / problem.dim)
-            terrain = Terrain(problem, Mesh.over(*box, spacing), noise=0.0)
-            if not terrain.open.any():
+            domain = Domain(problem, Mesh.over(*box, spacing), noise=0.0)
+            if not domain.open.any():
                 break
-            located = (terrain.around(end) for end in ends)
-            masses = [np.bincount(n.ravel(), w.ravel(), terrain.mesh.size) for n, w in located]
-            shared = np.intersect1d(terrain.parts[masses[0] > 0], terrain.parts[masses[1] > 0])
-            stranded, allowed = _stranded(terrain.parts, masses), MOST_STRANDED
-            allowed += luck * (len(shared) > 1)
-            if stranded <= allowed:
-                return terrain, [mass > 0 for mass in masses]
+            if not (found := stranded(domain, ends, domain.parts)):
+                under = (domain.around(end.points) for end in ends)
+                return domain, [np.bincount(n[w > 0], None, domain.mesh.size) > 0 for n, w in under]
+            fault = found
             # A wider box can join only those parts that reach its edge.
-            inner = np.pad(np.ones(np.subtract(terrain.mesh.shape, 2), bool), 1).ravel()
-            outward = np.isin(terrain.parts, terrain.parts[~inner])
+            inner = np.pad(np.ones(np.subtract(domain.mesh.shape, 2), bool), 1).ravel()
+            outward = np.isin(domain.parts, domain.parts[~inner])
             step = (box[1] - box[0]).max() / 2
             wider = np.maximum(box[0] - step, outer_low), np.minimum(box[1] + step, outer_high)
-            if _stranded(terrain.parts * ~outward, masses) > allowed or np.array_equal(wider, box):
+            if np.array_equal(wider, box) or stranded(domain, ends, domain.parts * ~outward):
                 break
             box = wider
         if nodes * 4 > _MOST_NODES:
             raise Unreachable(
-                f"the target cannot be reached: walls cut {stranded:.0%} of the crowd off from it. "
-                "Keep both ends out of closed rooms, open a way, or lower the obstacle's clearance"
+                f"the target cannot be reached: {fault}. Keep both ends out of closed rooms, "
+                "open a way, or lower the obstacle's clearance"
             )
         nodes *= 4
 
 
-def _stranded(parts: Array, masses: list[Array]) -> float:
-    """The share of the crowd that would have to move from one part to another."""
-    source, target = (np.bincount(parts, mass / mass.sum()) for mass in masses)
-    return float(np.abs(source - target).sum() / 2)
-
-
-def _lengths(terrain: Terrain, marks: list[Array], margin: float = -math.inf) -> Array:
+def _lengths(domain: Domain, marks: list[Array], margin: float = -math.inf) -> Array:
     """The length of the way to the other end from each node of either."""
-    usable = [mark & terrain.open & (terrain.room > margin) for mark in marks]
+    usable = [mark & domain.open & (domain.distance > margin) for mark in marks]
     if not all(mark.any() for mark in usable):
         return np.full(sum(mark.sum() for mark in marks), np.inf)
-    return np.concatenate([terrain.ways(usable[1 - k], margin)[0][marks[k]] for k in (0, 1)])
+    return np.concatenate([domain.ways(usable[1 - k], margin)[0][marks[k]] for k in (0, 1)])
 
 
-def _room(terrain: Terrain, marks: list[Array], shortest: Array) -> float:
+def _room(domain: Domain, marks: list[Array], shortest: Array) -> float:
     """The widest margin round the walls that makes the ways little longer."""
-    own = np.concatenate([terrain.room[mark] for mark in marks])
-    least, most = terrain.mesh.spacing / 2, max(float(np.quantile(own, 0.75)), terrain.mesh.spacing)
+    own = np.concatenate([domain.distance[mark] for mark in marks])
+    least, most = domain.mesh.spacing / 2, max(float(np.quantile(own, 0.75)), domain.mesh.spacing)
     while most > 1.25 * least:
         margin = math.sqrt(least * most)
         counted = (own > margin) & np.isfinite(shortest)
-        longer = _lengths(terrain, marks, margin)[counted] - _DETOUR * shortest[counted]
+        longer = _lengths(domain, marks, margin)[counted] - _DETOUR * shortest[counted]
         fits = counted.any() and np.mean(longer < 2 * margin) > 0.9
         least, most = (margin, most) if fits else (least, margin)
     return least

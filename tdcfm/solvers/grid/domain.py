@@ -1,6 +1,7 @@
 """A problem's obstacles as a mesh sees them."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,7 @@ _SKIN = 2.5  # step noises: how deep a step may cut the corner of a thick, weigh
 _SUBCELLS = 8  # a side, to measure how much of a cell an obstacle covers
 
 
-class Terrain:
+class Domain:
     """Which nodes are open to steps of deviation `noise`, and the ways between them.
 
     Nodes within half a diagonal of a thin wall are closed. So no wall, however thin, lies between
@@ -28,31 +29,47 @@ class Terrain:
     def __init__(self, problem: Problem, mesh: Mesh, noise: float, margin: float = 0.0) -> None:
         self.problem, self.mesh, self.noise = problem, mesh, noise
         self._setback = max(margin, min(_OVERSHOOT * noise, mesh.half_diagonal))
-        self.walls = [wall for wall in problem.walls if wall.motion is None]
-        self._rooms = [room(problem, wall, 0.0, mesh.points.numpy()) for wall in self.walls]
-        self.open = ~self._closed(self.walls, self._rooms)
+        self.walls = problem.free_space.still.walls
+        self._distances = [
+            signed_distance(problem, wall, 0.0, mesh.points.numpy()) for wall in self.walls
+        ]
+        self.open = ~self._closed(self.walls, self._distances)
 
     @cached_property
-    def room(self) -> Array:
+    def distance(self) -> Array:
         """Each node's distance from the fixed walls, less their clearance."""
-        return np.min([np.full(self.mesh.size, np.inf), *self._rooms], 0)
+        return np.min([np.full(self.mesh.size, np.inf), *self._distances], 0)
 
     def open_during(self, start: float, end: float) -> Array:
         """The nodes that no wall closes at any time of a step."""
-        closed, nodes = ~self.open, self.mesh.points.numpy()
-        for wall in self.problem.walls:
-            if wall.motion is not None:
-                here = self.mesh.points[:1]
-                travel = float((wall.local(end, here) - wall.local(start, here)).norm())
-                times = np.linspace(start, end, 2 + int(travel / self.mesh.spacing)).tolist()
-                rooms = np.min([room(self.problem, wall, t, nodes) for t in times], 0)
-                closed = closed | self._closed([wall], [rooms])
+        closed = ~self.open
+        for wall in self.problem.free_space.moving.walls:
+            cuts = np.linspace(start, end, self.looks(end - start) + 1).tolist()
+            distances = [self._swept(wall, *pair) for pair in itertools.pairwise(cuts)]
+            closed = closed | self._closed([wall], [np.min(distances, 0)])
         return ~closed
 
-    def _closed(self, walls: Sequence[Obstacle], rooms: Sequence[Array]) -> Array:
+    def looks(self, duration: float) -> int:
+        """Into how many parts a time must be cut for obstacles to move straight in each."""
+        return max(math.ceil(duration / self.problem.horizon * self.problem.steps_for_motion), 1)
+
+    def _swept(self, wall: Obstacle, start: float, end: float) -> Array:
+        """Each node's least distance from a wall that moves straight; exact where it is small."""
+        nodes, here = self.mesh.points.numpy(), self.mesh.points[:1]
+        travel = float((wall.local(end, here) - wall.local(start, here)).norm())
+        least = signed_distance(self.problem, wall, start, nodes)
+        (near,) = (least < travel + self._setback + 2 * self.mesh.spacing).nonzero()
+        times = np.linspace(start, end, 2 + int(travel / self.mesh.spacing))[1:]
+        if len(near):
+            points = self.mesh.nodes(self.problem.dtype)[near].expand(len(times), -1, -1)
+            later = wall.distance(torch.from_numpy(times), points).amin(0)
+            least[near] = np.minimum(least[near], later.detach().numpy())
+        return least
+
+    def _closed(self, walls: Sequence[Obstacle], distances: Sequence[Array]) -> Array:
         mesh, skin = self.mesh, _SKIN * self.noise
         closed = np.zeros(mesh.size, bool)
-        for wall, left in zip(walls, rooms, strict=True):
+        for wall, left in zip(walls, distances, strict=True):
             near = left + wall.clearance <= 1.001 * mesh.half_diagonal
             if wall.weight is None or not skin:
                 closed |= near | (left < self._setback)
@@ -65,13 +82,13 @@ class Terrain:
     def covered(self, obstacle: Obstacle, t: float) -> Array:
         """The share of each node's cell that is inside `obstacle`."""
         mesh, nodes = self.mesh, self.mesh.points.numpy()
-        left = room(self.problem, obstacle, t, nodes)
+        left = signed_distance(self.problem, obstacle, t, nodes)
         share = (left < 0).astype(float)
         (cut,) = (np.abs(left) < mesh.half_diagonal).nonzero()
         steps = ((np.arange(_SUBCELLS) + 0.5) / _SUBCELLS - 0.5) * mesh.spacing
         probes = nodes[cut, None] + np.array(list(itertools.product(steps, repeat=mesh.dim)))
         if len(cut):
-            inside = room(self.problem, obstacle, t, probes.reshape(-1, mesh.dim)) < 0
+            inside = signed_distance(self.problem, obstacle, t, probes.reshape(-1, mesh.dim)) < 0
             share[cut] = inside.reshape(len(cut), -1).mean(1)
         return share
 
@@ -94,6 +111,24 @@ class Terrain:
         nodes[:, doubtful], weights[:, doubtful] = self.nearest_open[near], share / share.sum(0)
         return nodes, weights
 
+    def node_of(self, x: Array) -> Array:
+        """The closest open node to each point (n, d), on the point's own side of a wall."""
+        nodes, weights = self.around(x)
+        return nodes[weights.argmax(0), np.arange(len(x))]
+
+    def crosses(self, a: Array, b: Array) -> Array:
+        """Whether each segment from a to b (n, d) passes through a fixed wall."""
+        start, end = (torch.from_numpy(x).to(self.problem.dtype) for x in (a, b))
+        return self.problem.free_space.still.touches(0.0, start, 0.0, end).numpy()
+
+    def separates(self, x: Array, nodes: Array) -> Array:
+        """Whether a fixed wall stands between each point (n, d) and its node."""
+        places, crossed = self.mesh.points.numpy()[nodes], np.zeros(len(x), bool)
+        (doubtful,) = (np.linalg.norm(x - places, axis=1) > self.distance[nodes]).nonzero()
+        if len(doubtful):
+            crossed[doubtful] = self.crosses(x[doubtful], places[doubtful])
+        return crossed
+
     @cached_property
     def nearest_open(self) -> Array:
         return self.mesh.nearest_of(self.open)
@@ -112,7 +147,7 @@ class Terrain:
         if not self.walls:
             nearest, nodes = self.mesh.nearest_of(sources), self.mesh.points.numpy()
             return np.linalg.norm(nodes - nodes[nearest], axis=1), nearest
-        usable = self.open & (self.room > margin)
+        usable = self.open & (self.distance > margin)
         (first,) = (sources & usable).nonzero()
         lengths, _, nearest = dijkstra(
             _links(self.mesh, usable), indices=first, min_only=True, return_predecessors=True
@@ -120,7 +155,7 @@ class Terrain:
         return lengths, np.maximum(nearest, 0)
 
 
-def room(problem: Problem, obstacle: Obstacle, t: float, x: Array) -> Array:
+def signed_distance(problem: Problem, obstacle: Obstacle, t: float, x: Array) -> Array:
     """The distance of points (n, d) from an obstacle, less its clearance."""
     parts = torch.from_numpy(x).to(problem.dtype).split(1 << 16)
     return torch.cat([obstacle.distance(t, part) for part in parts]).detach().double().numpy()
