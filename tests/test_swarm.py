@@ -1,52 +1,22 @@
 """Swarms are checked here by dense sampling in time, not by the planner's own verifier."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
 from scipy.spatial.distance import cdist, pdist
+from scripted import lattice, peak_acceleration, scatter, scripted
 
 import tdcfm
 from tdcfm.geometry import Box, Disc
 from tdcfm.interactions import Obstacle
 from tdcfm.sde import Brownian
-from tdcfm.solution import Paths, Solution
+from tdcfm.solution import Paths
 from tdcfm.swarm import MAX_BODIES, plan_swarm, verify_swarm
 from tdcfm.swarm.contacts import Pairs, brake
 
 RADIUS, HORIZON = 0.2, 10.0
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Scripted(Solution):
-    """A flow through given waypoints that ends at given points, to set the planner hard cases."""
-
-    via: tuple = ()
-    ends: np.ndarray | None = None
-
-    def sample(self, starts, **_):
-        t, lines = np.linspace(0, self.problem.horizon, 51), []
-        for start, end in zip(starts, self.ends, strict=False):
-            corners = np.vstack([start, *self.via, end])
-            gone = np.r_[0, np.linalg.norm(np.diff(corners, axis=0), axis=1).cumsum()]
-            lines.append([np.interp(t / t[-1] * gone[-1], gone, axis) for axis in corners.T])
-        return Paths(torch.tensor(t), torch.tensor(np.array(lines)).permute(2, 0, 1))
-
-
-def scripted(starts, target, interaction=None, via=(), ends=None, horizon=HORIZON):
-    problem = tdcfm.Problem(starts, target, interaction, Brownian(0.1), horizon)
-    return Scripted(problem, None, 50, "script", via=via, ends=target if ends is None else ends)
-
-
-def lattice(corner, counts, spacing=0.55):
-    axes = [low + spacing * np.arange(count) for low, count in zip(corner, counts, strict=True)]
-    return np.stack(np.meshgrid(*axes), -1).reshape(-1, len(corner))
-
-
-def scatter(low, high, n=1000):
-    return np.random.default_rng(0).uniform(low, high, (n, len(low)))
 
 
 def rooms(door, wall_top=6.0, thickness=0.2, unit=1.0):
@@ -73,6 +43,8 @@ def check(solution, starts, radius=RADIUS, max_speed=None, **options):
             assert wall.distance(now.tolist(), torch.tensor(between)).min() >= radius
     speeds = np.linalg.norm(np.diff(x, axis=0), axis=-1) / np.diff(t)[:, None]
     assert speeds.max() <= (max_speed or math.inf) * (1 + 1e-9)
+    if "max_acceleration" in options:
+        assert peak_acceleration(t, x) <= options["max_acceleration"]
     off_target = cdist(x[-1], solution.problem.target.points).min(1)
     assert off_target.max() < 2 * radius + 0.1 * np.ptp(x[-1], axis=0).max() + 1e-9
     return t, x
@@ -103,6 +75,34 @@ def test_small_bodies_keep_to_the_flow_and_its_timetable(solved):
 @pytest.mark.parametrize("door", [2.15, 3.0, 3.9])
 def test_doors_for_one_body_at_a_time_do_not_jam(door):
     check(scripted(CROWD, FAR_ROOM, rooms(door * RADIUS), DOOR), CROWD)
+
+
+@pytest.mark.parametrize("door", [2.15, 6.0])
+def test_a_queue_at_a_door_keeps_an_acceleration_limit_at_little_cost_in_time(door):
+    solution = scripted(CROWD, FAR_ROOM, rooms(door * RADIUS), DOOR)
+    abrupt = check(solution, CROWD, max_speed=1.5, hurry=True)[0][-1]
+    smooth = check(solution, CROWD, max_speed=1.5, hurry=True, max_acceleration=2.0)[0][-1]
+    assert smooth < 1.3 * abrupt
+
+
+def test_one_body_takes_nearly_the_time_of_bang_bang_control():
+    solution, start = scripted(CROWD[:1], SHIFTED[:1]), CROWD[:1]
+    t, _ = check(solution, start, max_speed=1.0, max_acceleration=0.5, hurry=True)
+    assert 8 / 1.0 + 1.0 / 0.5 <= t[-1] < 1.1 * 10
+
+
+def test_a_smooth_plan_keeps_the_flows_way_round_a_dear_region():
+    mud = Obstacle(Disc([-1, 0], 2.0), weight=5.0)
+    solution = scripted(CROWD[:4], SHIFTED[:4], mud, via=([-1, 4],))
+    _, x = check(solution, CROWD[:4], max_acceleration=5.0)
+    assert (x[..., 1].max(0) > 3.3).all()
+
+
+def test_a_sealed_start_is_named():
+    closet = Box([-7, 2], [-5, 4]) & ~Box([-6.8, 2.2], [-5.2, 3.8])
+    starts = np.vstack([CROWD[:3], [-6, 3]])
+    with pytest.raises(ValueError, match=r"row 3 of the starts, at \(-6, 3\), .* sealed off"):
+        plan_swarm(scripted(starts, SHIFTED[:4], Obstacle(closet)), starts, RADIUS)
 
 
 def test_a_long_tunnel():
@@ -160,9 +160,11 @@ def test_goals_are_spread_over_a_target_that_the_flow_covers_badly():
     [(lambda t: [0, t - 5], None), (lambda t: [10 - 2 * t, 0], 0.8)],
     ids=["crossing", "head-on and faster"],
 )
-def test_moving_obstacles_are_dodged(motion, max_speed):
+@pytest.mark.parametrize("limit", [{}, {"max_acceleration": 2.0}], ids=["abrupt", "smooth"])
+@pytest.mark.filterwarnings("ignore:Within its limits")
+def test_moving_obstacles_are_dodged(motion, max_speed, limit):
     cart = Obstacle(Disc([0, 0], 1.0), motion=motion)
-    check(scripted(CROWD, SHIFTED, cart), CROWD, max_speed=max_speed)
+    check(scripted(CROWD, SHIFTED, cart), CROWD, max_speed=max_speed, **limit)
 
 
 def test_no_plan_is_returned_when_an_obstacle_cannot_be_escaped():
@@ -174,6 +176,7 @@ def test_no_plan_is_returned_when_an_obstacle_cannot_be_escaped():
 def test_starts_may_touch_each_other_and_stand_still():
     packed = lattice([-5, -1], [5, 5], 2 * RADIUS).astype(np.float32).astype(float)
     check(scripted(packed, FAR_ROOM), packed)
+    check(scripted(packed, FAR_ROOM), packed, max_acceleration=2.0)
     _, x = check(scripted(CROWD, CROWD), CROWD)
     assert np.allclose(x, CROWD)
 
@@ -199,15 +202,19 @@ def test_one_seed_gives_one_plan_and_leaves_the_callers_state_alone():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"starts": [[-5, 0], [-3, 0], [-3.1, 0]]}, "Starts 1 and 2 overlap"),
-        ({"starts": [[-5, 0], [-5, 0], [-5, 0]]}, r"Starts (\d) and (?!\1)\d overlap"),
-        ({"starts": [[-5, 0], [-7.9, 0]]}, "Start 1 touches a wall"),
+        ({"starts": [[-5, 0], [-3, 0], [-3.1, 0]]}, "overlap at rows 1 and 2 of the starts"),
+        ({"starts": [[-5, 0], [-5, 0], [-5, 0]]}, r"overlap at rows (\d) and (?!\1)\d"),
+        ({"starts": [[-5, 0], [-7.9, 0]]}, "row 1 of the starts.* touches a wall"),
         ({"starts": [[-5, 0, 0]]}, r"shape \(n, 2\)"),
         ({"starts": [[-5, math.nan]]}, "NaN"),
         ({"starts": np.zeros((MAX_BODIES + 1, 2))}, "past the limit"),
         ({"radius": 0}, "radius must be positive"),
         ({"radius": 0.26}, "too wide for the way"),
         ({"max_speed": -1}, "max_speed must be positive"),
+        ({"starts": [[-5, 0], [0, 2]]}, r"row 1 of the starts, at \(0, 2\), lies inside a wall"),
+        ({"max_acceleration": 0}, "max_acceleration must be positive"),
+        ({"downwash": 0.5}, "downwash must be at least 1"),
+        ({"floor": 0}, "need 3 dimensions"),
         ({"hurry": True}, "needs a max_speed"),
     ],
 )
@@ -247,6 +254,12 @@ def test_the_verifier_sees_what_happens_between_steps():
         verify_swarm(passing, 0.19, [Obstacle(Box([1, 0.57], [1.001, 2]))])
     with pytest.raises(RuntimeError, match="speed limit"):
         verify_swarm(passing, 0.19, max_speed=9.9)
+    stacked = one_step([[0, 0, 0], [0, 0, -0.1]], [[-1, 0, 0.5], [1, 0, 0.5]])
+    verify_swarm(stacked, 0.2, floor=-0.1)
+    with pytest.raises(RuntimeError, match="overlap"):
+        verify_swarm(stacked, 0.2, downwash=2)
+    with pytest.raises(RuntimeError, match="Body 0 goes below the floor"):
+        verify_swarm(stacked, 0.2, floor=0)
     swing = Obstacle(Disc([0, 3], 0.5), motion=lambda t: [0, -12 * t * (1 - t)])
     with pytest.raises(RuntimeError, match="moving obstacle"):
         verify_swarm(one_step([[0, 0], [0, 0]]), 0.2, [swing])

@@ -36,3 +36,23 @@ def close_pairs(x: Array, within: float) -> tuple[Index, Index]:
 
     i, j = KDTree(x, balanced_tree=False).query_pairs(within, output_type="ndarray").T
     return i, j
+
+
+def closest_approach(offset: Array, change: Array) -> tuple[Array, Array]:
+    """The share s of a step, from 0 to 1, at which offset + s change is shortest; that vector."""
+    when = np.clip(-dot(offset, change) / (dot(change, change) + TINY), 0, 1)
+    return when, offset + when[:, None] * change
+
+
+def near_misses(before: Array, after: Array, within: float) -> tuple[Index, Index, Array, Array]:
+    """The pairs i < j that come `within` that distance as points (n, d) move straight.
+
+    Also returns the share of the step at which each pair is closest, and its distance then.
+    """
+    move = after - before
+    i, j = close_pairs(before + move / 2, within + norm(move - move.mean(0)).max())
+    offset, change = before.take(i, 0) - before.take(j, 0), move.take(i, 0) - move.take(j, 0)
+    when, closest = closest_approach(offset, change)
+    distance = norm(closest)
+    near = distance < within
+    return i[near], j[near], when[near], distance[near]

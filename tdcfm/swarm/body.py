@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 # Starts set out in float32 exactly one diameter apart must still count as apart.
 TOLERANCE = 1e-5
+WALL_ROOM = 1.001  # radii that a body at rest needs: nearer, no check could tell it from a touch
 
 
 @dataclass(frozen=True)

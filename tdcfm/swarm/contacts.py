@@ -47,7 +47,7 @@ class Planes(NamedTuple):
     least: Array
 
 
-class Contacts:
+class ContactSolver:
     """Solves for the pressures between bodies, starting from those of the step before."""
 
     def __init__(self, body: Body) -> None:

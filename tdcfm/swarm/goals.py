@@ -2,32 +2,51 @@
 
 import numpy as np
 
+from tdcfm.marginals import Samples
+from tdcfm.marginals.constraint import Constraint
+from tdcfm.problem import Problem
 from tdcfm.swarm.arrays import Array, capped, close_pairs, norm, unit
 from tdcfm.swarm.body import Body
+from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.walls import Walls
 
 _SPILL = 2.0  # radii by which a centre may lie outside the target
 _ROUNDS, _WIDENING = 900, 500  # in all, and until the whole spill is allowed
 _MOMENTUM = 0.8
-_BLOCK = 512  # the most points matched exactly at once
+_BLOCK = 2048  # the most points matched exactly at once
+
+
+def target_points(problem: Problem, end: Constraint, bodies: int) -> Array:
+    """The points (m, d) of a target or waypoint, or enough of them to place that many bodies."""
+    count, given = max(2048, 4 * bodies), end.marginal
+    if isinstance(given, Samples) and not given.bandwidth and len(given.points) <= count:
+        return given.points.numpy()
+    return np.unique(problem.draw(end, count).numpy(), axis=0)
+
+
+def same_points(a: Array, b: Array) -> bool:
+    """Whether two sets of points (n, d) are one, but for their order and for rounding."""
+    from scipy.spatial import KDTree
+
+    return len(a) == len(b) and KDTree(a).query(b)[0].max() <= 1e-9 * np.abs(a).max()
 
 
 def choose_goals(
-    ends: Array, target: Array, walls: Walls, body: Body, rng: np.random.Generator
+    ends: Array, target: Array, walls: Walls, limits: SafetyLimits, rng: np.random.Generator
 ) -> Array:
     """Goals (n, d) near the flow's `ends` (n, d), given points (m, d) of the target.
 
     A target of exactly n points is a formation, and each point gets a body.
     """
-    formation = len(target) == len(ends)
+    formation, body = len(target) == len(ends), Body(limits.radius, limits.radius)
     target, room = walls.ease(target, body.margin)
     target = target[room > body.radius]
     _check_capacity(len(ends), target, body.radius)
     if formation and len(target) == len(ends):
-        ends = _matched(ends, target)
+        ends = matched(ends, target)
     elif _misses(ends, target, rng):
-        ends = _matched(ends, _even_choice(target, len(ends)))
-    return _spread(ends, target, walls, body, rng)
+        ends = matched(ends, _even_choice(target, len(ends)))
+    return _spread(ends, target, walls, limits, rng)
 
 
 def _too_small(count: int, radius: float) -> ValueError:
@@ -64,25 +83,27 @@ def _even_choice(points: Array, count: int) -> Array:
     return np.vstack([_even_choice(points[:cut], half), _even_choice(points[cut:], count - half)])
 
 
-def _matched(points: Array, others: Array) -> Array:
+def matched(points: Array, others: Array) -> Array:
     """`others` in the order that brings each near its partner in `points`."""
     from scipy.optimize import linear_sum_assignment
     from scipy.spatial.distance import cdist
 
     if len(points) <= _BLOCK:
         return others[linear_sum_assignment(cdist(points, others, "sqeuclidean"))[1]]
-    axis, matched = others.var(0).argmax(), np.empty_like(points)
+    axis, partners = others.var(0).argmax(), np.empty_like(points)
     halves = (np.array_split(v[:, axis].argsort(), 2) for v in (points, others))
     for ours, theirs in zip(*halves, strict=True):
-        matched[ours] = _matched(points[ours], others[theirs])
-    return matched
+        partners[ours] = matched(points[ours], others[theirs])
+    return partners
 
 
-def _spread(x: Array, target: Array, walls: Walls, body: Body, rng: np.random.Generator) -> Array:
+def _spread(
+    x: Array, target: Array, walls: Walls, limits: SafetyLimits, rng: np.random.Generator
+) -> Array:
     """Push goals apart and off the walls, within a rim round the target that slowly widens."""
     from scipy.spatial import KDTree
 
-    tree, radius = KDTree(target), body.radius
+    tree, radius, body = KDTree(target), limits.radius, Body(limits.radius, limits.radius)
     grain = float(np.median(tree.query(target, 2)[0][:, 1])) if len(target) > 1 else 0.0
     off, nearest = tree.query(x)
     astray = (off > radius + 4 * grain) | (walls.room(x) < 0.5 * radius)
@@ -92,8 +113,9 @@ def _spread(x: Array, target: Array, walls: Walls, body: Body, rng: np.random.Ge
 
     velocity, roomy, enough = np.zeros_like(x), body.spacing + 0.04 * radius, body.spacing
     for done in range(_ROUNDS):
-        i, j = close_pairs(x, roomy)
-        offset = x[i] - x[j]
+        x[:, -1] = np.maximum(x[:, -1], limits.floor)
+        i, j = close_pairs(limits.squashed(x), roomy)
+        offset = limits.squashed(x[i] - x[j])
         distance = norm(offset)
         room, normal = walls.probe(x)
         off, nearest = tree.query(x)
@@ -107,6 +129,7 @@ def _spread(x: Array, target: Array, walls: Walls, body: Body, rng: np.random.Ge
         force += unit(target[nearest] - x) * spring[:, None]
         velocity = capped(_MOMENTUM * velocity + 0.3 * force, 0.4 * radius)
         x = x + velocity
+    x[:, -1] = np.maximum(x[:, -1], limits.floor)
     fits = (distance > 2.02 * radius).all() and (room > 1.01 * radius).all()
     if not fits or off.max() > _SPILL * radius + 4 * grain:
         raise _too_small(len(x), radius)

@@ -1,18 +1,24 @@
 """The crowd's march along its routes, step by step, until every body has arrived."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
+from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.swarm.arrays import Array, capped, dot, norm, unit
-from tdcfm.swarm.contacts import Contacts, Pairs, Planes, brake
-from tdcfm.swarm.guide import Guide
+from tdcfm.swarm.contacts import ContactSolver, Pairs, Planes, brake
+from tdcfm.swarm.following import RouteFollower
 from tdcfm.swarm.jams import Efforts
-from tdcfm.swarm.movers import Movers
+from tdcfm.swarm.movers import Movers, shifts
 from tdcfm.swarm.routes import Routes
 from tdcfm.swarm.walls import covered
 
 _REVIEW = 6  # steps between looks at who is stuck
 _PATIENCE = 30  # reviews without progress before giving up
 _WALL_BRAKINGS = 6
+_CATCH_UP = 1.5  # the top speed over the flow's, where there is no limit
+_STRIDES = 300  # into which a journey is cut, where small bodies have room for long strides
+_MOST_STRIDES = 3000
 
 
 class March:
@@ -22,26 +28,27 @@ class March:
         self, starts: Array, routes: Routes, movers: Movers, rng: np.random.Generator
     ) -> None:
         self.routes, self.body, self.walls = routes, routes.body, routes.walls
-        self.guide, self.contacts = Guide(routes), Contacts(self.body)
+        self.follower, self.contacts = RouteFollower(routes), ContactSolver(self.body)
         self.movers, self.efforts = movers, Efforts(len(starts), self.body, rng)
         self.x, self.move = starts, np.zeros_like(starts)
         self.room, self.normal = self.walls.probe(starts)
         self.next_move, self.next_room, self.next_normal = self.move, self.room, self.normal
 
-    def run(self, dt: float, hurry: bool) -> Array:
-        """The centres (steps + 1, n, d) at every step of time `dt`."""
+    def run(self, dt: float, hurry: bool, tell: Callable[[float], None]) -> Array:
+        """The centres (steps + 1, n, d) at every step of time `dt`. `tell` gets the share gone."""
         radius, frames = self.body.radius, [self.x]
-        least_left, idle = np.inf, 0
+        whole, least_left, idle = self.routes.length.sum(), np.inf, 0
         while True:
             t = len(frames) * dt
             due = np.ones(len(self.x)) if hurry else self.routes.due(t)
             self._step(len(frames) - 1, due)
             frames.append(self.x)
-            left, overdue = self.guide.left(self.x), hurry or self.routes.is_over(t)
+            left, overdue = self.follower.left(self.x), hurry or self.routes.is_over(t)
             if overdue and left.max() < 0.02 * radius:
                 return np.stack(frames)
             if len(frames) % _REVIEW != 1:
                 continue
+            tell(1 - left.sum() / whole)
             if left.sum() < least_left - 0.25 * radius or not overdue:
                 least_left, idle = left.sum(), 0
             else:
@@ -59,12 +66,12 @@ class March:
     def _step(self, step: int, due: Array) -> None:
         stride = self.body.stride
         pairs = Pairs.among(self.x, self.body.spacing + 2 * stride)
-        self.guide.trade(self.x, self.room, due, pairs)
-        self.guide.advance(self.x, self.room, due)
-        wish = capped(self.guide.aim - self.x, stride)
+        self.follower.trade(self.x, self.room, due, pairs)
+        self.follower.advance(self.x, self.room, due)
+        wish = capped(self.follower.aim - self.x, stride)
         force, planes = wish * self.efforts.now(pairs, wish, self.move)[:, None], [self._planes()]
         if self.movers.obstacles:
-            who, dodge = self.movers.dodge(step, self.x, wish, self.guide.left(self.x))
+            who, dodge = self.movers.dodge(step, self.x, wish, self.follower.left(self.x))
             wish[who], force[who] = dodge, 3 * dodge  # others must make way
             planes += self.movers.planes(step, self.x)
         joined = Planes(*map(np.concatenate, zip(*planes, strict=True)))
@@ -75,7 +82,7 @@ class March:
         room, normal = self.room, self.normal
         near = room < self.body.margin + self.body.stride
         other = near & (dot(normal, self.next_normal) < 0.7) & (self.next_room > 0)
-        margin = self.routes.margin_at(self.guide.route, self.guide.place)
+        margin = self.routes.margin_at(self.follower.route, self.follower.place)
         next_least = margin - self.next_room + dot(self.next_normal, self.next_move)
         return Planes(
             np.concatenate([np.flatnonzero(near), np.flatnonzero(other)]),
@@ -103,13 +110,36 @@ class March:
 
     def _review(self, moved: Array, dire: bool) -> None:
         """Help the bodies that hardly `moved` since the last review, though they wanted to."""
-        offset, stride = self.guide.aim - self.x, self.body.stride
+        offset, stride = self.follower.aim - self.x, self.body.stride
         wanting = norm(offset) > 0.5 * stride
         heading = unit(offset) * wanting[:, None]
         headway = dot(moved, heading)
         stuck = wanting & (norm(moved) < (3 if dire else 1) * stride)
         if stuck.any():
-            self.guide.recover(self.x, self.room, np.flatnonzero(stuck))
+            self.follower.recover(self.x, self.room, np.flatnonzero(stuck))
         walled = np.maximum(-dot(heading, self.normal), 0) * (self.room < 1.1 * self.body.margin)
         pairs = Pairs.among(self.x, self.body.spacing + self.body.radius)
         self.efforts.review(pairs, heading, stuck, headway, walled, dire)
+
+
+def natural_speed(
+    times: Array, flow: Array, goals: Array, moving: Sequence[Obstacle], radius: float
+) -> float:
+    """A top speed at which bodies can keep up with the flow, catch up, and outrun obstacles."""
+    moves = norm(np.diff(flow, axis=0))
+    journey = (moves.sum(0) + norm(goals - flow[-1])).max() + radius
+    speeds = [journey / times[-1], np.quantile(moves / np.diff(times)[:, None], 0.95)]
+    for obstacle in moving:
+        track = shifts(obstacle, times)
+        speeds.append((norm(np.diff(track, axis=0)) / np.diff(times)).max())
+    return _CATCH_UP * float(max(speeds))
+
+
+def stride_for(flow: Array, radius: float) -> float:
+    """One radius; more for bodies that are small beside the journey and the gaps between them."""
+    from scipy.spatial import KDTree
+
+    journey = norm(np.diff(flow, axis=0)).sum(0).max()
+    frames = flow[np.linspace(0, len(flow) - 1, 5).astype(int)]
+    gap = min(np.median(KDTree(x).query(x, 2)[0][:, 1]) for x in frames)
+    return float(max(radius, min(gap / 2, journey / _STRIDES), journey / _MOST_STRIDES))

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.swarm.arrays import Array, Index, capped, norm, unit
@@ -15,10 +14,9 @@ from tdcfm.swarm.walls import Walls
 _FORESIGHT = np.r_[1:8, 8:20:2, 20:41:3]  # steps
 
 
-def shifts(obstacle: Obstacle, times: Sequence[float], dim: int) -> Array:
+def shifts(obstacle: Obstacle, times: Array) -> Array:
     """An obstacle's displacement (k, d) at k times."""
-    origin = torch.zeros(len(times), 1, dim, dtype=torch.float64, device="cpu")
-    return -obstacle.local(times, origin)[:, 0].numpy()
+    return obstacle.displacement(times.tolist()).numpy()
 
 
 class Movers:
@@ -40,7 +38,7 @@ class Movers:
     def planes(self, step: int, x: Array) -> list[Planes]:
         """Conditions that keep bodies at `x` clear during one step."""
         found = []
-        for shape, track in zip(self._shapes, self._ahead(step, x.shape[1]), strict=True):
+        for shape, track in zip(self._shapes, self._ahead(step), strict=True):
             (room, normal), carried = shape.probe(x - track[0]), track[1] - track[0]
             lack = self.margin - room
             close = np.flatnonzero(lack > -self.body.stride - norm(carried))
@@ -54,7 +52,7 @@ class Movers:
         A body that only backed away would be run over, so each tries a fan of courses and
         weighs their danger against their distance from its `wish`. It has `left` to go.
         """
-        tracks, stride = self._ahead(step, x.shape[1]), self.body.stride
+        tracks, stride = self._ahead(step), self.body.stride
         course = x[:, None] + capped(_FORESIGHT[:, None] * wish[:, None], left[:, None])
         danger = self._danger(course, tracks)
         who = np.flatnonzero(danger > 0.2)
@@ -78,9 +76,9 @@ class Movers:
         depth = np.maximum((self.margin - np.min(rooms, 0)) / self.body.stride + self._berth, 0)
         return 4 * self.caution * ((depth + np.minimum(depth, 1)) / _FORESIGHT).max(-1)
 
-    def _ahead(self, step: int, dim: int) -> list[Array]:
+    def _ahead(self, step: int) -> list[Array]:
         end = step + _FORESIGHT[-1] + 1
         for obstacle, track in zip(self.obstacles, self._tracks, strict=True):
-            if times := [k * self.dt for k in range(len(track), end)]:
-                track.extend(shifts(obstacle, times, dim))
+            if len(track) < end:
+                track.extend(shifts(obstacle, self.dt * np.arange(len(track), end)))
         return [np.array(track[step:end]) for track in self._tracks]

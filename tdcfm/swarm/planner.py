@@ -1,34 +1,38 @@
-"""From a density plan to paths for bodies that take up room."""
+"""From a solution to paths for bodies that take up room."""
 
-import math
+import warnings
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from tqdm import tqdm
 
 from tdcfm.interactions.obstacle import Obstacle
-from tdcfm.marginals import Samples
 from tdcfm.problem import Problem
-from tdcfm.solution.paths import Paths
 from tdcfm.solution.solution import Solution
-from tdcfm.support.checks import as_array, as_positive
+from tdcfm.support.checks import as_array, as_count
 from tdcfm.support.randomness import seeded
-from tdcfm.swarm.arrays import Array, norm
-from tdcfm.swarm.body import TOLERANCE, Body
-from tdcfm.swarm.goals import choose_goals
-from tdcfm.swarm.march import March
-from tdcfm.swarm.movers import Movers, shifts
-from tdcfm.swarm.routes import Routes
-from tdcfm.swarm.verify import verify_swarm
-from tdcfm.swarm.walls import Walls
+from tdcfm.swarm.arrays import Array
+from tdcfm.swarm.curves import joined, peak
+from tdcfm.swarm.flight_files import MOST_PIECES
+from tdcfm.swarm.floor import with_ground
+from tdcfm.swarm.goals import same_points, target_points
+from tdcfm.swarm.leg import Leg
+from tdcfm.swarm.limits import SafetyLimits
+from tdcfm.swarm.refusals import check_places
+from tdcfm.swarm.result import SwarmPaths
+from tdcfm.swarm.verify import steps_for, verify_lines
+
+if TYPE_CHECKING:
+    from scipy.interpolate import PPoly
 
 MAX_BODIES = 10_000
-_CATCH_UP = 1.5  # the top speed over the flow's, where there is no limit
-_CAUTIONS = (1, 2, 3, 4)  # of each attempt, towards moving obstacles
-_WALL_ROOM = 1.001  # radii that a start needs: nearer, no check could tell it from a touch
-_STRIDES = 300  # into which a journey is cut, where small bodies have room for long strides
-_MOST_STRIDES = 3000
+_PIECES = 12  # of a leg in the open; more would only let it wiggle
+_HALVINGS = 4  # of the step between samples, if straight lines between them are not safe
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
 def plan_swarm(
@@ -37,75 +41,79 @@ def plan_swarm(
     radius: float,
     max_speed: float | None = None,
     *,
+    max_acceleration: float | None = None,
+    downwash: float = 1.0,
+    floor: float | None = None,
     hurry: bool = False,
     seed: int = 0,
-) -> Paths:
+    progress: bool = False,
+) -> SwarmPaths:
     """Paths on which bodies of `radius` go from `starts` (n, d) to the target, in 2-D or 3-D.
 
-    Bodies follow the solution's noise-free flow and keep to its timetable where they can;
-    with `hurry` they take its routes at `max_speed`. They move straight between the points of
-    the result, which is in float64 and ends when all have arrived: past the horizon if need be.
-    At no instant do two overlap or one touch a wall.
+    At no instant do two overlap or one touch a wall. Bodies keep to the solution's timetable where
+    they can; with `hurry` they go at `max_speed`. The plan takes the time that it needs, past the
+    horizon if need be. `progress` shows a bar.
+
+    With `max_acceleration`, `downwash`, `floor` or waypoints, paths are smooth, and at rest at each
+    end and waypoint. To each other, bodies are `downwash` times as tall as they are wide. Their
+    centres may rest at the height `floor`, and never go below it.
 
     Raises `ValueError` for a job that cannot be done, and `RuntimeError` rather than return
-    a plan that fails `verify_swarm`.
+    a plan that it cannot verify.
 
     >>> import tdcfm
-    >>> problem = tdcfm.Problem(tdcfm.gaussian([0, 0]), tdcfm.gaussian([4, 0]))
+    >>> problem = tdcfm.Problem(tdcfm.gaussian([0, 0]), tdcfm.gaussian([4, 0]), horizon=10)
     >>> solution = tdcfm.solve(problem, tdcfm.GridSolver())
-    >>> paths = plan_swarm(solution, [[0, 0], [0, 1], [1, 0]], radius=0.4, max_speed=2.0)
-    >>> bool(torch.pdist(paths.x[-1]).min() > 0.8), bool(paths.t[-1] > problem.horizon)
-    (True, True)
+    >>> paths = plan_swarm(solution, [[0, 0], [0, 1], [1, 0]], 0.4, max_acceleration=1.0)
+    >>> paths.summary.goals_filled, paths.summary.closest_approach > 0.8
+    (3, True)
     """
-    problem, radius = solution.problem, as_positive(radius, "radius")
-    limit = math.inf if max_speed is None else as_positive(max_speed, "max_speed")
+    problem = solution.problem
+    x = _checked_starts(starts, problem)
+    limits = SafetyLimits.checked(problem.dim, radius, max_speed, max_acceleration, downwash, floor)
     if hurry and max_speed is None:
         raise ValueError("hurry=True needs a max_speed to hurry at")
+    smooth = bool(problem.waypoints) or limits != SafetyLimits(limits.radius, limits.speed)
+    rng = np.random.default_rng(as_count(seed, "seed", least=0))
     with seeded(seed):
-        x = _checked_starts(starts, problem, radius)
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
-        times, flow = _flow(solution, x, seed)
-        walls = Walls([wall.shape for wall in problem.walls if wall.motion is None])
-        moving = [wall for wall in problem.walls if wall.motion is not None]
-        target = _target_points(problem, len(x))
-        goals = choose_goals(flow[-1], target, walls, Body(radius, radius), rng)
+        targets = [target_points(problem, end, len(x)) for end in problem.constraints[1:]]
+    # A show must draw its formations as they are given; a fleet may make room at its goals.
+    show = smooth and (problem.dim == 3 or bool(problem.waypoints))
+    exact = [show and len(target) == len(x) for target in targets]
+    walls = with_ground(problem.walls, np.vstack([x, *targets]), limits)
+    check_places(x, "starts", limits, walls)
+    for end, target, formation in zip(problem.constraints[1:], targets, exact, strict=True):
+        if formation:
+            check_places(target, end.name, limits, [wall for wall in walls if not wall.motion])
 
-        speed = limit if hurry else min(limit, _natural_speed(times, flow, goals, moving, radius))
-        dt = _stride(flow, radius) / speed
-        if not hurry and dt < problem.horizon:  # let a step end on the horizon
-            dt = problem.horizon / math.ceil(problem.horizon / dt)
-        body = Body(radius, speed * dt)
+    with tqdm(None, "planning", len(targets), False, bar_format=_BAR, disable=not progress) as bar:
 
-        def attempt(caution: int) -> Paths:
-            routes = Routes(times, flow, goals, walls, body)
-            movers = Movers(moving, walls, body, dt, caution)
-            frames = torch.from_numpy(March(x, routes, movers, rng).run(dt, hurry))
-            paths = Paths(dt * torch.arange(len(frames), dtype=torch.float64), frames)
-            verify_swarm(paths, radius, problem.walls, max_speed)
-            return paths
+        def leg(k: int, starts: Array, began: float) -> Leg:
+            def tell(share: float) -> None:
+                bar.update(max(k + min(share, 1) - bar.n, 0))
 
-        for caution in _CAUTIONS[:-1]:
-            with suppress(RuntimeError):
-                return attempt(caution)
-        try:
-            return attempt(_CAUTIONS[-1])
-        except RuntimeError as error:
-            cure = "Use fewer or smaller bodies" + ", or a higher max_speed" * bool(moving)
-            raise RuntimeError(f"Found no safe plan. {error} {cure}.") from error
+            job = solution.legs[k], starts, targets[k], exact[k]
+            return Leg(*job, limits, _later(walls, began), hurry, rng, tell)
 
-
-def _flow(solution: Solution, x: Array, seed: int) -> tuple[Array, Array]:
-    paths = solution.sample(x, noise=False, seed=seed)
-    times, flow = (v.to("cpu", torch.float64).numpy() for v in (paths.t, paths.x))
-    if not np.isfinite(flow).all():
-        raise ValueError("the solution's flow is not finite from these starts; see its report")
-    flow[0] = x
-    return times, flow
+        if smooth:
+            legs = _smooth_legs(leg, x, targets)
+            curves, arrivals = joined(legs), np.cumsum([part.x[-1] for part in legs])
+            t, frames = _samples(curves, arrivals, limits, walls)
+        else:
+            curves, (t, frames) = None, leg(0, x, 0.0).lines()
+            arrivals = t[-1:]
+    if smooth and not hurry and t[-1] > problem.horizon * (1 + 1e-9):
+        warnings.warn(
+            f"Within its limits the plan takes until t = {t[-1]:.4g}, past the horizon of "
+            f"{problem.horizon:g}. Its summary has the time of each arrival.",
+            stacklevel=2,
+        )
+    goals = targets[-1] if len(targets[-1]) == len(x) else frames[-1]
+    ending = goals, tuple(arrivals.tolist()), problem.horizon
+    return SwarmPaths(torch.from_numpy(t), torch.from_numpy(frames), curves, limits, walls, *ending)
 
 
-def _checked_starts(starts: Any, problem: Problem, radius: float) -> Array:
-    from scipy.spatial import KDTree
-
+def _checked_starts(starts: Any, problem: Problem) -> Array:
     if problem.dim not in (2, 3):
         raise ValueError(f"swarms move in 2 or 3 dimensions, and this problem has {problem.dim}")
     x = as_array(starts, "starts")
@@ -113,49 +121,43 @@ def _checked_starts(starts: Any, problem: Problem, radius: float) -> Array:
         raise ValueError(f"starts must have shape (n, {problem.dim}), not {tuple(x.shape)}")
     if len(x) > MAX_BODIES:
         raise ValueError(f"{len(x):,} bodies are past the limit of {MAX_BODIES:,}; plan for fewer")
-    distance, other = KDTree(x.numpy()).query(x.numpy(), 2)
-    first = distance[:, 1].argmin()
-    if distance[first, 1] < (2 - TOLERANCE) * radius:
-        a, b = sorted(other[first])
-        raise ValueError(
-            f"Starts {a} and {b} overlap: they are {distance[first, 1]:.4g} apart, and bodies of "
-            f"radius {radius:g} need {2 * radius:g}. Move them apart, or use a smaller radius."
-        )
-    for wall in problem.walls:
-        room, nearest = wall.shape.distance(wall.local(0.0, x)).min(0)
-        if room < _WALL_ROOM * radius:
-            raise ValueError(
-                f"Start {nearest} touches a wall: it has {max(float(room), 0):.4g} of room for a "
-                f"radius of {radius:g}. Move it away from the wall, or use a smaller radius."
-            )
     return x.numpy()
 
 
-def _target_points(problem: Problem, bodies: int) -> Array:
-    count = max(2048, 4 * bodies)
-    if isinstance(problem.target, Samples) and len(problem.target.points) <= count:
-        return problem.target.points.numpy()
-    return np.unique(problem.draw(problem.target, count).numpy(), axis=0)
+def _later(walls: Sequence[Obstacle], began: float) -> list[Obstacle]:
+    """The walls on a clock that starts at the time `began`: two reflections make a shift."""
+    return [wall.reversed(began).reversed(0.0) for wall in walls]
 
 
-def _natural_speed(
-    times: Array, flow: Array, goals: Array, moving: list[Obstacle], radius: float
-) -> float:
-    """A top speed at which bodies can keep up with the flow, catch up, and outrun obstacles."""
-    moves = norm(np.diff(flow, axis=0))
-    journey = (moves.sum(0) + norm(goals - flow[-1])).max() + radius
-    speeds = [journey / times[-1], np.quantile(moves / np.diff(times)[:, None], 0.95)]
-    for obstacle in moving:
-        track = shifts(obstacle, times.tolist(), flow.shape[-1])
-        speeds.append((norm(np.diff(track, axis=0)) / np.diff(times)).max())
-    return _CATCH_UP * float(max(speeds))
+def _smooth_legs(
+    leg: Callable[[int, Array, float], Leg], x: Array, targets: list[Array]
+) -> list["PPoly"]:
+    """The curves of each leg. They share the pieces that a drone can hold; a hold takes one."""
+    holds = [same_points(*ends) for ends in pairwise([x, *targets])]
+    legs, began, left = [], 0.0, MOST_PIECES
+    for k in range(len(targets)):
+        share = (left - sum(holds[k + 1 :])) // (1 + holds[k + 1 :].count(False))
+        curves = leg(k, x, began).curves(min(max(share, 1), _PIECES))
+        x, began, left = curves(curves.x[-1]), began + curves.x[-1], left - (len(curves.x) - 1)
+        legs.append(curves)
+    return legs
 
 
-def _stride(flow: Array, radius: float) -> float:
-    """One radius; more for bodies that are small beside the journey and the gaps between them."""
-    from scipy.spatial import KDTree
+def _samples(
+    curves: "PPoly", arrivals: Array, limits: SafetyLimits, walls: Sequence[Obstacle]
+) -> tuple[Array, Array]:
+    """Even times, as near to the arrivals as may be, and centres that are safe to join straight."""
+    fewest = steps_for(curves, peak(curves, 2), limits.radius)
+    counts = np.arange(fewest, 2 * fewest)
+    places = counts[:, None] * arrivals / arrivals[-1]
+    steps = counts[np.abs(places - places.round()).max(1).round(6).argmin()]
 
-    journey = norm(np.diff(flow, axis=0)).sum(0).max()
-    frames = flow[np.linspace(0, len(flow) - 1, 5).astype(int)]
-    gap = min(np.median(KDTree(x).query(x, 2)[0][:, 1]) for x in frames)
-    return float(max(radius, min(gap / 2, journey / _STRIDES), journey / _MOST_STRIDES))
+    def sampled(halvings: int) -> tuple[Array, Array]:
+        t = np.linspace(0, arrivals[-1], steps * 2**halvings + 1)
+        verify_lines(t, x := curves(t), limits, walls)
+        return t, x
+
+    for halvings in range(_HALVINGS):
+        with suppress(RuntimeError):
+            return sampled(halvings)
+    return sampled(_HALVINGS)

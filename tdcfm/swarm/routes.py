@@ -4,9 +4,11 @@ import numpy as np
 
 from tdcfm.swarm.arrays import TINY, Array, Index, Mask, capped, norm, unit
 from tdcfm.swarm.body import Body
-from tdcfm.swarm.roadmap import Roadmap
+from tdcfm.swarm.detours import DetourFinder
+from tdcfm.swarm.refusals import no_way
 from tdcfm.swarm.walls import Walls, covered
 
+_RELAYINGS = 4  # of a route whose points easing has torn apart
 _OPEN = 1e6  # strides of room, where there is no wall
 
 
@@ -20,7 +22,7 @@ class Routes:
         """Take the flow's paths (steps + 1, n, d), which pass at `times`, to `goals` (n, d)."""
         self.goals, self.walls, self.body = goals, walls, body
         visited = np.concatenate([flow.min(0), flow.max(0), goals])
-        self._roadmap = Roadmap(walls, visited.min(0), visited.max(0), body.radius)
+        self._detours = DetourFinder(walls, visited.min(0), visited.max(0), body.radius)
         gone = _distance_gone(flow)
         self._times = times
         moving = gone[-1] > 1e-6 * body.radius
@@ -34,13 +36,15 @@ class Routes:
         self.room, self.narrowest = np.empty(shape), np.empty(shape)
         everyone = np.arange(len(goals))
         self._lay(everyone, lines)
-        blocked = everyone[~self._passable()]
-        if (stranded := self.find_again(blocked, flow[0, blocked])).any():
-            raise ValueError(
-                f"Bodies of radius {body.radius:g} are too wide for the way: no gap between the "
-                f"walls lets {stranded.sum()} of them reach the target, the first being start "
-                f"{blocked[stranded][0]}. Use a smaller radius, or widen the way."
-            )
+        for _ in range(_RELAYINGS):
+            if len(uneven := everyone[self._jumps().any(1)]):
+                self._lay(uneven, list(self.points[uneven]))
+        self.blocked = everyone[~self._passable()]
+
+    def take_detours(self, starts: Array) -> None:
+        """Give the `blocked` routes the shortest ways from their `starts` that are wide enough."""
+        for row in self.blocked[self.find_again(self.blocked, starts[self.blocked])][:1]:
+            raise no_way(row, starts, self.body.radius)
 
     def due(self, t: float) -> Array:
         """The place (n,) that the flow has reached on each route at time t."""
@@ -70,7 +74,7 @@ class Routes:
 
     def find_again(self, routes: Index, starts: Array) -> Mask:
         """Replace routes by shortest ways from `starts`. Returns which of them have none."""
-        ways = self._roadmap.ways(starts, self.goals[routes])
+        ways = self._detours.ways(starts, self.goals[routes])
         if ways:
             self._lay(routes[list(ways)], [self._rounded(way) for way in ways.values()])
         return ~np.isin(np.arange(len(routes)), list(ways))
@@ -112,10 +116,16 @@ class Routes:
         narrowest = minimum_filter1d(self.room[routes], 7, axis=1)
         self.narrowest[routes] = narrowest.clip(1.01 * self.body.radius, self.body.margin)
 
+    def _jumps(self) -> Mask:
+        """The segments (n, points - 1) that easing has stretched, and that may cut a corner."""
+        lengths = norm(np.diff(self.points, axis=1))
+        return lengths > 2 * np.maximum(lengths.mean(1, keepdims=True), self.body.stride)
+
     def _passable(self) -> Mask:
         a, b, radius = self.points[:, :-1], self.points[:, 1:], self.body.radius
         free = covered(norm(b - a), self.room[:, :-1], self.room[:, 1:], radius)
-        free[~free] = self.walls.admit(a[~free], b[~free], radius, bend=True)
+        short = ~free & ~self._jumps()
+        free[short] = self.walls.admit(a[short], b[short], radius, bend=True)
         return np.all(free, axis=1)
 
 

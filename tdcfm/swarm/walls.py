@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 
-from tdcfm.geometry.shape import Shape
+from tdcfm.geometry.shape import Shape, Union
+from tdcfm.interactions.free_space import FreeSpace
+from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.swarm.arrays import Array, Mask, dot, norm, unit
 
 _HALVINGS = 16
@@ -29,22 +32,26 @@ class Walls:
 
     shapes: Sequence[Shape]
 
+    @property
+    def parts(self) -> tuple[Shape, ...]:
+        """The shapes, with unions taken apart."""
+        return Union(tuple(self.shapes)).parts if self.shapes else ()
+
+    @cached_property
+    def _space(self) -> FreeSpace:
+        """Bodies keep their radius from the shapes themselves, with no clearance."""
+        return FreeSpace(tuple(map(Obstacle, self.shapes)))
+
     def room(self, x: Array) -> Array:
         """The room of points (..., d); infinite where there are no walls."""
-        room = np.full(x.shape[:-1], np.inf)
-        for shape in self.shapes if x.size else ():
-            room = np.minimum(room, shape.distance(torch.from_numpy(x)).detach().numpy())
-        return room
+        space = self._space if x.size else FreeSpace()
+        return space.distance(0.0, torch.from_numpy(x)).detach().numpy()
 
     def probe(self, x: Array) -> tuple[Array, Array]:
         """The room of points (n, d), and the direction away from the nearest wall."""
-        room, normal = np.full(len(x), np.inf), np.zeros_like(x)
-        for shape in self.shapes if x.size else ():
-            found = shape.distance_and_normal(torch.from_numpy(x))
-            distance, away = (part.detach().numpy() for part in found)
-            normal = np.where((distance < room)[:, None], away, normal)
-            room = np.minimum(room, distance)
-        return room, normal
+        space = self._space if x.size else FreeSpace()
+        room, normal = space.distance_and_normal(0.0, torch.from_numpy(x))
+        return room.detach().numpy(), normal.detach().numpy()
 
     def ease(self, x: Array, want: float, along: Array | None = None) -> tuple[Array, Array]:
         """Move points (n, d) until they have the room they `want`, or as much as is near.
@@ -54,21 +61,21 @@ class Walls:
         """
         x, room = x.copy(), self.room(x)
         tight = np.flatnonzero(room < want)
-        normal, boldness = self.probe(x[tight])[1], np.ones(len(tight))
+        normal, step_size = self.probe(x[tight])[1], np.ones(len(tight))
         for _ in range(_CLIMBS):
             if not len(tight):
                 break
             if along is not None:
                 normal = normal - dot(normal, along[tight])[:, None] * along[tight]
-            step = boldness * (1.01 * want - room[tight]) / np.maximum(norm(normal), 0.5)
+            step = step_size * (1.01 * want - room[tight]) / np.maximum(norm(normal), 0.5)
             tried = x[tight] + step[:, None] * unit(normal)
             tried_room, tried_normal = self.probe(tried)
             better = tried_room > room[tight]
             x[tight[better]], room[tight[better]] = tried[better], tried_room[better]
             normal = np.where(better[:, None], tried_normal, normal)
-            boldness = np.where(better, boldness, boldness / 2)
+            step_size = np.where(better, step_size, step_size / 2)
             left = room[tight] < want
-            tight, normal, boldness = tight[left], normal[left], boldness[left]
+            tight, normal, step_size = tight[left], normal[left], step_size[left]
         return x, room
 
     def admit(self, a: Array, b: Array, radius: float, bend: bool = False) -> Mask:

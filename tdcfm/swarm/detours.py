@@ -80,7 +80,7 @@ def _to_root(parent: Index, node: int) -> list[int]:
 
 
 @dataclass
-class Roadmap:
+class DetourFinder:
     """Finds ways among `walls` near the box from `low` to `high`. Draws nothing until asked."""
 
     walls: Walls

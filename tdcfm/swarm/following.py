@@ -17,7 +17,7 @@ _SIGHT = 0.7  # of the radius: a line of sight may graze a corner, as the body s
 _REJOINS = 24
 
 
-class Guide:
+class RouteFollower:
     """Leads bodies along routes. Each has an `aim`: a point on its route that it can see."""
 
     def __init__(self, routes: Routes) -> None:

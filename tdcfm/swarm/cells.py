@@ -1,0 +1,162 @@
+"""Plans from cell to cell, on a map whose cells each hold one body."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tdcfm.geometry import OccupancyMap
+from tdcfm.swarm.arrays import Array, Index, close_pairs, dot, norm
+from tdcfm.swarm.body import WALL_ROOM
+from tdcfm.swarm.refusals import no_way
+from tdcfm.swarm.tswap import tswap
+from tdcfm.swarm.walls import Walls
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+TICKS = 8  # frames of a plan for each move from cell to cell
+_TOLLS = (0.1, 1.0, 4.0)  # on busy cells, tried in turn while queues delay the last arrival
+_POWER = 8  # of the distances in the assignment, so that the longest all but decides it
+_DISTANCES = 10_000_000  # held at once
+
+
+@dataclass(frozen=True)
+class CellGraph:
+    """The `centres` of the cells where a body fits, linked to their four neighbours."""
+
+    centres: Array
+    links: "csr_array"
+    side: float
+    radius: float
+
+    @classmethod
+    def of(cls, walls: Walls, radius: float) -> "CellGraph | None":
+        """The graph of the occupancy map among `walls`, if there is one with cells that large."""
+        from scipy.sparse import csr_array
+
+        maps = (shape for shape in walls.parts if isinstance(shape, OccupancyMap))
+        grid = next((grid for grid in maps if grid.resolution >= 2 * WALL_ROOM * radius), None)
+        if grid is None:
+            return None
+        side, cos, sin = grid.resolution, math.cos(grid.yaw), math.sin(grid.yaw)
+        cells = np.argwhere(~grid.blocked.numpy()) + 0.5
+        centres = side * cells @ [[cos, sin], [-sin, cos]] + grid.origin
+        centres = centres[walls.room(centres) >= WALL_ROOM * radius]
+        i, j = close_pairs(centres, 1.1 * side)
+        free = walls.admit(centres[i], centres[j], radius)
+        ends = np.array([np.r_[i[free], j[free]], np.r_[j[free], i[free]]], np.int32)
+        links = csr_array((np.ones(ends.shape[1]), tuple(ends)), (len(centres),) * 2)
+        return cls(centres, links, side, radius)
+
+    def has(self, *points: Array) -> bool:
+        """Whether all the points (n, 2) are centres."""
+        from scipy.spatial import KDTree
+
+        off = KDTree(self.centres).query(np.vstack(points))[0]
+        return bool(off.max() < 1e-3 * self.side)
+
+    def plan(
+        self, starts: Array, goals: Array, exact: bool, tell: Callable[[float], None]
+    ) -> Array | None:
+        """Frames (k, n, 2) from `starts` to `goals`, or to their cells' centres unless `exact`.
+
+        There are none only if bodies lack cells of their own. `tell` gets the share that is done.
+        """
+        from scipy.spatial import KDTree
+
+        first, last = self._cells_for(starts), self._cells_for(goals)
+        if first is None or last is None:
+            return None
+        order, lengths = self._assigned(first, last, starts)
+        plans = []
+        for tried, toll in enumerate(_TOLLS, 1):
+            tell(tried / (len(_TOLLS) + 1))
+            plans.append(self._closed_up(tswap(self._routes(first, last[order], lengths, toll))))
+            if len(plans[-1]) - 1 <= 1.05 * TICKS * lengths.max():
+                break
+        frames = min(plans, key=len)
+        ends = goals[KDTree(self.centres[last]).query(frames[-1])[1]] if exact else frames[-1]
+        entry, leaving = self._line(starts, frames[0]), self._line(frames[-1], ends)
+        return np.concatenate([entry, frames[1:-1], leaving])
+
+    def _line(self, a: Array, b: Array) -> Array:
+        """Frames from a to b, both included, at no more than a cell in `TICKS`."""
+        return np.linspace(a, b, 1 + math.ceil(TICKS * norm(b - a).max() / self.side - 1e-9))
+
+    def _cells_for(self, x: Array) -> Index | None:
+        """A cell of its own for each point (n, 2), within one step of it, if there are enough."""
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+        from scipy.spatial import KDTree
+
+        if len(x) > len(self.centres):
+            return None
+        near = KDTree(x).sparse_distance_matrix(KDTree(self.centres), self.side, 2, "ndarray")
+        ends = near["i"].astype(np.int32), near["j"].astype(np.int32)
+        costs = csr_array((1 + (near["v"] / self.side) ** 2, ends), (len(x), len(self.centres)))
+        try:
+            return min_weight_full_bipartite_matching(costs)[1]
+        except ValueError:
+            return None
+
+    def _closed_up(self, nodes: Index) -> Array:
+        """Retime a plan in whole steps so that bodies follow as closely as is safe (MAPF-POST).
+
+        Bodies visit each cell in the same order. One may be a diameter behind another in line, and
+        sqrt(2) diameters behind one that leaves the cell at right angles.
+        """
+        diameter = 2 * TICKS * self.radius / self.side
+        in_line, across = math.ceil(1.1 * diameter), math.ceil(1.02 * 2**0.5 * diameter)
+        arrived = np.zeros(nodes.shape[1], int)
+        left_at, left_by = np.full(len(self.centres), -across), np.zeros_like(self.centres)
+        moves = []
+        for before, after in pairwise(nodes):
+            who = np.flatnonzero(before != after)
+            cell, entered = before[who], after[who]
+            left_by[cell] = move = self.centres[entered] - self.centres[cell]
+            straight = dot(move, left_by[entered]) > self.side**2 / 2
+            headway, leaves = np.where(straight, in_line, across) - TICKS, arrived[who]
+            left_at[cell] = leaves
+            while ((later := np.maximum(leaves, left_at[entered] + headway)) > leaves).any():
+                left_at[cell] = leaves = later
+            arrived[who] = leaves + TICKS
+            moves.append((who, leaves, move))
+        change = np.zeros((arrived.max() + 1, *self.centres[nodes[0]].shape))
+        for who, leaves, move in moves:
+            change[leaves + np.arange(1, TICKS + 1)[:, None], who] = move / TICKS
+        return self.centres[nodes[0]] + change.cumsum(0)
+
+    def _assigned(self, starts: Index, goals: Index, places: Array) -> tuple[Index, Array]:
+        """Which goal each start takes, and the steps between the two."""
+        from scipy.optimize import linear_sum_assignment
+        from scipy.sparse.csgraph import connected_components, dijkstra
+
+        count, part = connected_components(self.links)
+        spare = np.bincount(part[goals], minlength=count)
+        for row, start in enumerate(starts):
+            spare[part[start]] -= 1
+            if spare[part[start]] < 0:
+                raise no_way(row, places, self.radius)
+        blocks = np.array_split(starts, 1 + len(starts) * len(self.centres) // _DISTANCES)
+        far = np.vstack([dijkstra(self.links, indices=block)[:, goals] for block in blocks])
+        rows, taken = linear_sum_assignment(far**_POWER)
+        return taken, far[rows, taken]
+
+    def _routes(self, starts: Index, goals: Index, lengths: Array, toll: float) -> list[list[int]]:
+        """Cheapest routes, the longest journey first, where each makes its cells dearer."""
+        from scipy.sparse.csgraph import dijkstra
+
+        routes, load = [[int(start)] for start in starts], np.zeros(len(self.centres))
+        prices = self.links.copy()
+        for body in np.argsort(-lengths, kind="stable"):
+            prices.data = (1 + toll * load**2 / len(starts))[prices.indices]
+            parent = dijkstra(prices, indices=goals[body], return_predecessors=True)[1]
+            route = routes[body]
+            while parent[route[-1]] >= 0:
+                route.append(int(parent[route[-1]]))
+            load[route] += 1
+        return routes
