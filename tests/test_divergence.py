@@ -7,7 +7,6 @@ from torch.autograd.functional import jacobian
 
 from tdcfm.divergence import Exact, Gradient, Hutchinson, VarianceReduced, along_step
 from tdcfm.divergence.perceptron import Perceptron
-from tdcfm.divergence.tracing import trace
 
 DOUBLE = {"dtype": torch.float64}
 
@@ -60,12 +59,17 @@ def test_closed_forms_match_the_jacobian(hidden, dim, potential, closed_forms):
 
 
 @pytest.mark.parametrize("activation", [nn.Tanh, nn.GELU, nn.Softplus, nn.ReLU, nn.ELU])
-def test_a_scaled_net_with_a_time_for_each_row_is_recognised(activation, closed_forms):
-    net = perceptron(6, 7, 7, 1, activation=activation)
+def test_closed_forms_take_the_usual_activations(activation, closed_forms):
+    net = perceptron(5, 7, 7, 1, activation=activation)
+    assert_exact(Exact(), Gradient(net), torch.randn(3, 5, **DOUBLE), list(net.parameters()))
+    assert closed_forms
+
+
+def test_a_scaled_net_with_a_time_for_each_row():
+    net = perceptron(6, 7, 7, 1)
     times, scale = torch.rand(3, 1, **DOUBLE), 1 + torch.rand(5, **DOUBLE)
     field = Gradient(lambda x: (2 * net(torch.cat([times, (times - x) / scale], 1)))[:, 0])
     assert_exact(Exact(), field, torch.randn(3, 5, **DOUBLE), list(net.parameters()))
-    assert closed_forms
 
 
 class Doubled(torch.autograd.Function):
@@ -116,11 +120,21 @@ def test_many_points_in_single_precision(outputs, wrap):
     torch.testing.assert_close(closed, general)
 
 
-def test_a_narrow_last_layer_saves_passes():
-    net = perceptron(9, 3, 9)
-    traced = trace(lambda x: 2 * net(x * x.sum(1, keepdim=True)), torch.randn(4, 9, **DOUBLE))
-    assert traced.perceptron is None
-    torch.testing.assert_close(traced.head, 2 * net[-1].weight)
+@pytest.mark.parametrize("chunk", [None, 1, 2])
+def test_a_narrow_last_layer_saves_passes(chunk, monkeypatch):
+    net = nn.Sequential(nn.LayerNorm(9), *perceptron(9, 3, 9)).double()
+    heads, passes = [], Exact._by_passes
+    monkeypatch.setattr(
+        Exact, "_by_passes", lambda *given: heads.append(given[3]) or passes(*given)
+    )
+    assert_exact(Exact(chunk), net, torch.randn(4, 9, **DOUBLE), list(net.parameters()))
+    assert heads[0] is net[-1].weight
+
+
+def test_a_hook_rules_out_the_closed_form():
+    net = perceptron(5, 7, 5)
+    net[0].register_forward_hook(lambda layer, inputs, output: output**2)
+    assert_exact(Exact(), net, torch.randn(3, 5, **DOUBLE), list(net.parameters()))
 
 
 def test_as_many_probes_as_axes_are_exact():

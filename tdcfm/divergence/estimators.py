@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import grad, vjp, vmap
 
-from tdcfm.divergence.tracing import trace
+from tdcfm.divergence.perceptron import Perceptron, layers_of
 
 Field = Callable[[Tensor], Tensor]
 
 ROWS_AT_ONCE = 2048  # points x directions in one reverse pass; more only leaves the cache
-LEAST_TRACED_DIM = 4  # below this, a few reverse passes cost less than recognising a perceptron
+CLOSED_FORM_DIM = 4  # below this, a few reverse passes cost less
 
 
 class Divergence(ABC):
@@ -46,8 +46,8 @@ class Gradient:
 class Exact(Divergence):
     """Σᵢ ∂vᵢ/∂xᵢ, by one reverse pass an axis, `chunk` axes at a time (None: what fits the cache).
 
-    A field that turns out to be a chain of linear layers and activations, or the `Gradient` of
-    one, gets a closed form instead. If it only ends in a linear layer of k < d inputs, k passes do.
+    An `nn.Sequential` of linear layers and activations in turn, or the `Gradient` of one, gets a
+    closed form instead. If it only ends in a linear layer of k < d inputs, k passes do.
 
     >>> Exact()(lambda x: x**2, torch.tensor([[1.0, 2.0]]))
     (tensor([[1., 4.]]), tensor([6.]))
@@ -61,15 +61,19 @@ class Exact(Divergence):
 
     def __call__(self, field: Field, x: Tensor) -> tuple[Tensor, Tensor]:
         _check_points(x)
-        traceable = x.shape[1] >= LEAST_TRACED_DIM
-        if traceable and not isinstance(field, Gradient):
-            values, net, head, pull_back = trace(field, x)
-            _check_values(values, x)
-            return values, net.divergence() if net else self._by_passes(pull_back, values, head)
-        if traceable and isinstance(field, Gradient):
-            net = trace(field.potential, x).perceptron
-            if net and net.outputs == 1:
-                return net.gradient_and_laplacian()
+        net = field.potential if isinstance(field, Gradient) else field
+        if x.shape[1] >= CLOSED_FORM_DIM and (found := Perceptron.run(net, x)):
+            values, perceptron = found
+            if net is field:
+                _check_values(values, x)
+                return values, perceptron.divergence()
+            if perceptron.outputs == 1:
+                return perceptron.gradient_and_laplacian()
+        *body, head = layers_of(field) or [None]
+        if type(head) is nn.Linear and head.in_features < x.shape[1]:
+            inputs, pull_back = vjp(nn.Sequential(*body), x)[:2]
+            _check_values(values := head(inputs), x)
+            return values, self._by_passes(pull_back, values, head.weight)
         values, pull_back = _linearise(field, x)
         return values, self._by_passes(pull_back, values, None)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.func import vjp
 
 TANGENTS_AT_ONCE = 2**19  # numbers in one block of points x directions x units: it stays in cache
+ACTIVATIONS = (nn.ELU, nn.GELU, nn.Mish, nn.ReLU, nn.Sigmoid, nn.SiLU, nn.Softplus, nn.Tanh)
 
 
 class Activation(NamedTuple):
@@ -26,6 +27,23 @@ class Perceptron:
 
     weights: list[Tensor]
     activations: list[Activation]
+
+    @classmethod
+    def run(cls, net: object, x: Tensor) -> tuple[Tensor, "Perceptron"] | None:
+        """The net's values at x, and the net there, if linear layers and activations alternate."""
+        layers = layers_of(net)
+        linear, activations = layers[::2], layers[1::2]
+        if not (
+            len(linear) == len(activations) + 1 > 1
+            and all(type(layer) is nn.Linear for layer in linear)
+            and all(type(a) in ACTIVATIONS and not vars(a).get("inplace") for a in activations)
+        ):
+            return None
+        x, seen = linear[0](x), []
+        for activation, layer in zip(activations, linear[1:], strict=True):
+            seen.append(Activation(activation, x))
+            x = layer(activation(x))
+        return x, cls([layer.weight for layer in linear], seen)
 
     @property
     def outputs(self) -> int:
@@ -77,6 +95,14 @@ class Perceptron:
                 part = part + (torch.linalg.vecdot(tangents, tangents, dim=1) * bend).sum(1)
             parts.append(part)
         return gradient, laplacian + torch.cat(parts) if parts else laplacian
+
+
+def layers_of(net: object) -> list[Any]:
+    """The layers of a plain `nn.Sequential`; none of anything else, or if hooks could change it."""
+    if type(net) is not nn.Sequential:
+        return []
+    hooked = any(part._forward_hooks or part._forward_pre_hooks for part in (net, *net))
+    return [] if hooked else list(net)
 
 
 def _through(weight: Tensor, tangents: Tensor) -> Tensor:
