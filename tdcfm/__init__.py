@@ -19,6 +19,7 @@ _HOMES = {
     "distance_from_exact": "solvers.grid",
     "Solution": "solution",
     "Paths": "solution",
+    "action": "solution.cost",
     "load": "solution.loading",
     "load_map": "geometry",
     "export_policy": "export",
@@ -26,7 +27,7 @@ _HOMES = {
 }
 _MODULES = (
     *("couplings", "divergence", "geometry", "interactions", "interpolants", "losses"),
-    *("marginals", "metrics", "nets", "plot", "presets", "sde", "solvers"),
+    *("marginals", "metrics", "nets", "plot", "presets", "sde", "solvers", "testing"),
 )
 __all__ = [*_HOMES, *_MODULES]
 

@@ -119,8 +119,9 @@ def _sinkhorn(
 ) -> tuple[Tensor, Tensor, float]:
     """Return the plan (rows sum to 1), the columns' prices, and the share of misplaced mass.
 
-    The prices are kept in the log domain while the noise falls to its value, so the kernel
-    exp((prices − cost) / noise) never underflows where the plan has mass.
+    Sinkhorn's iteration with ε-scaling and absorption: the prices are kept in the
+    log domain while the noise falls to its value, so the kernel exp((prices − cost) / noise) never
+    underflows where the plan has mass. POT's is slower (`benchmarks/libraries.py`).
     """
     prices = torch.zeros_like(cost[0])
     plan = torch.empty_like(cost)

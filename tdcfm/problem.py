@@ -289,9 +289,9 @@ def _mirrored(
             return term.forward
         return term.reversed(time) if is_plain_obstacle(term) else ReversedInteraction(term, time)
 
-    terms = [(weight, mirror(term)) for weight, term in interaction.terms()] if interaction else []
+    terms = [(w, mirror(term)) for w, term in interaction.tracked_terms()] if interaction else []
     if isinstance(dynamics, ReversedDynamics) and dynamics.horizon == time:
         dynamics = dynamics.forward
     elif dynamics.has_drift or callable(dynamics.sigma):
         dynamics = ReversedDynamics(dynamics, time)
-    return Sum.of(terms) if terms else None, dynamics
+    return Sum().combine(terms) if terms else None, dynamics

@@ -1,4 +1,7 @@
-"""The nearest of many line segments, exactly, at a cost that hardly grows with their number."""
+"""The nearest of many line segments, exactly, at a cost that hardly grows with their number.
+
+It answers tens of times as fast as shapely's STRtree (`benchmarks/libraries.py`).
+"""
 
 import math
 from dataclasses import dataclass

@@ -12,6 +12,7 @@ from torch import Tensor
 from tdcfm.geometry.outline import EdgeIndex, offsets
 from tdcfm.geometry.shape import Shape
 from tdcfm.support.checks import as_array, settle
+from tdcfm.support.gradients import needs_gradient
 
 _FEW_EDGES = 12  # up to here, trying every edge is quicker than looking the nearest one up
 
@@ -136,6 +137,8 @@ class Polygon(Outlined):
 
 
 def _ring(vertices: Any, name: str) -> Tensor:
+    if needs_gradient(vertices):
+        raise ValueError(f"{name} cannot carry gradients; to place it, use an Obstacle's motion")
     ring = as_array(vertices, name)
     if ring.ndim != 2 or ring.shape[1] != 2:
         raise ValueError(f"{name} must be (x, y) pairs of shape (n, 2), not {tuple(ring.shape)}")

@@ -18,6 +18,7 @@ from tdcfm.support.checks import (
     name_of,
     settle,
 )
+from tdcfm.support.gradients import live
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class Disc(Shape):
         return self.center - self.radius, self.center + self.radius
 
     def distance(self, x: Tensor) -> Tensor:
-        return length(x - self.center.to(x)) - self.radius
+        return length(x - live(self, "center").to(x)) - live(self, "radius")
 
     def distance_and_normal(self, x: Tensor) -> tuple[Tensor, Tensor]:
         offset = x - self.center.to(x)
@@ -88,7 +89,7 @@ class Box(Shape):
         return self.low, self.high
 
     def distance(self, x: Tensor) -> Tensor:
-        beyond = torch.maximum(self.low.to(x) - x, x - self.high.to(x))
+        beyond = torch.maximum(live(self, "low").to(x) - x, x - live(self, "high").to(x))
         most = beyond.amax(-1)
         return torch.where(most > 0, length(beyond.clamp_min(0)), most)
 
@@ -152,10 +153,10 @@ class Quadric(Shape):
         return distance, unit(slope)
 
     def _distance_and_slope(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        offset = x - self.center.to(x)
-        matrix = self.matrix.to(x)
-        slope = offset * matrix.diagonal() if self._is_upright else offset @ matrix
-        excess, steepness = dot(offset, slope) - self.level, length(slope)
+        offset, matrix = x - live(self, "center").to(x), live(self, "matrix").to(x)
+        upright = self._is_upright and not matrix.requires_grad
+        slope = offset * matrix.diagonal() if upright else offset @ matrix
+        excess, steepness = dot(offset, slope) - live(self, "level"), length(slope)
         # The form cannot reach its level sooner than at its steepest slope and strongest bend.
         least, most = self._curvatures
         bend = torch.maximum(excess * max(-least, 0), excess * -max(most, 0))

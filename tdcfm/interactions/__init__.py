@@ -3,6 +3,7 @@
 from tdcfm.interactions.base import Interaction, StateCost
 from tdcfm.interactions.crowd import Congestion, DensityCost, Entropy, Pairwise
 from tdcfm.interactions.obstacle import Obstacle
+from tdcfm.support.times import batched
 
 __all__ = [
     "Congestion",
@@ -12,4 +13,5 @@ __all__ = [
     "Obstacle",
     "Pairwise",
     "StateCost",
+    "batched",
 ]

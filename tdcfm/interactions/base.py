@@ -26,6 +26,19 @@ class Interaction(Term, ABC):
     def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
         """F (n,), in nats per unit time, at points (n, d)."""
 
+    def potential(self, t: float, x: Tensor, population: Population) -> Tensor:
+        """What a crowd at points (n, d) pays (n,) in `Solution.cost`; by default, `cost`.
+
+        For a cost that reads the crowd, its mean should be the functional whose first variation
+        is F: the equilibrium of such a potential game minimises it.
+        """
+        return self.cost(t, x, population)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "cost" in vars(cls) and "potential" not in vars(cls):  # the parent's no longer fits
+            cls.potential = Interaction.potential  # type: ignore[method-assign]
+
     @property
     def name(self) -> str:
         """How errors refer to this term."""
@@ -98,3 +111,6 @@ class ReversedInteraction(Interaction):
     @batched
     def cost(self, t: Time, x: Tensor, population: Population) -> Tensor:
         return at_times(self.forward.cost, self.horizon - t, x, population)
+
+    def potential(self, t: float, x: Tensor, population: Population) -> Tensor:
+        return self.forward.potential(self.horizon - t, x, population)

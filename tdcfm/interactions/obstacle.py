@@ -13,6 +13,7 @@ from tdcfm.density.population import Population
 from tdcfm.geometry.shape import Shape
 from tdcfm.interactions.base import Interaction
 from tdcfm.support.checks import as_number, as_point, as_positive, settle
+from tdcfm.support.gradients import is_tracking, live, stacked, tracked
 from tdcfm.support.times import Time, batched, is_batch
 
 WALL_COST = 500.0  # nats for a whole horizon inside, from which an obstacle counts as a wall
@@ -56,12 +57,15 @@ class Obstacle(Interaction):
 
     def reversed(self, horizon: float) -> "Obstacle":
         """This obstacle on the clock s = horizon - t."""
-        return replace(self, motion=self.motion and ReversedMotion(self.motion, horizon))
+        motion = self.motion and ReversedMotion(self.motion, horizon)
+        return replace(self, **tracked(self), motion=motion)
 
     def displacement(self, t: Times) -> Tensor:
         """`motion` in float64 on the CPU: (d,) at one time, or (b, d) at b times."""
         motion: Any = self.motion
         if not is_batch(t) and not isinstance(t, Sequence):
+            if is_tracking():
+                return stacked(motion(t)).reshape(-1)
             return as_point(motion(t), "an Obstacle's motion")
         times = tuple(t.tolist() if isinstance(t, Tensor) else t)  # type: ignore[arg-type]
         known, middle = self._displacements, len(times) // 2
@@ -85,7 +89,7 @@ class Obstacle(Interaction):
     def distance(self, t: Times, x: Tensor) -> Tensor:
         """The signed distance from the shape, less the clearance."""
         distance = self.shape.distance(self.local(t, x))
-        return distance - self.clearance if self.clearance else distance
+        return distance - live(self, "clearance") if self.clearance or is_tracking() else distance
 
     def distance_and_normal(self, t: Times, x: Tensor) -> tuple[Tensor, Tensor]:
         """`distance`, and the unit vector along which it grows."""

@@ -1,4 +1,4 @@
-"""A probabilistic roadmap (Kavraki et al. 1996), which finds the way round a long wall."""
+"""A probabilistic roadmap (PRM), which finds the way round a long wall."""
 
 import math
 from typing import Any

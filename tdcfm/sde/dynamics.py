@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tdcfm.density.population import Population
 from tdcfm.support.checks import as_array, as_point, as_positive, check_arguments, settle
+from tdcfm.support.gradients import live
 from tdcfm.support.times import Time, at_times, batched
 
 Sigma = float | Callable[[float], float]
@@ -124,8 +125,8 @@ class LinearDrift:
     def __call__(self, t: Time, x: Tensor) -> Tensor:
         if {len(self.offset), self.matrix.ndim and len(self.matrix)} - {0, 1, x.shape[-1]}:
             raise ValueError(f"this LinearDrift does not fit points of dimension {x.shape[-1]}")
-        matrix = self.matrix.to(x)
-        return (x @ matrix.T if matrix.ndim else x * matrix) + self.offset.to(x)
+        matrix = live(self, "matrix").to(x)
+        return (x @ matrix.T if matrix.ndim else x * matrix) + live(self, "offset").to(x)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from tdcfm.density.population import Population
 from tdcfm.geometry.shape import length, unit
 from tdcfm.sde.dynamics import Dynamics, Sigma
 from tdcfm.support.checks import MAX_DIM, MAX_STEPS, as_count, as_number, as_positive, settle
+from tdcfm.support.gradients import live
 from tdcfm.support.times import Time, batched
 
 
@@ -47,7 +48,7 @@ class Opinion(Dynamics):
         now = torch.as_tensor(t, dtype=torch.float64, device="cpu")[..., None]
         index = (now / self.horizon * self.topics + 1e-6).long().clamp(0, self.topics)
         topic = self._topics[index].to(x).mT
-        fading = self.strength * (1 - (8 * (now - self.horizon).clamp_max(0)).exp()) ** 5
+        fading = live(self, "strength") * (1 - (8 * (now - self.horizon).clamp_max(0)).exp()) ** 5
 
         def pull() -> Tensor:
             others = population.particles.to(x)

@@ -16,6 +16,7 @@ from tdcfm.interactions.safety import SafetyFilter
 from tdcfm.problem import Problem
 from tdcfm.sde.clock import Clock
 from tdcfm.sde.integrate import Observer, integrate
+from tdcfm.solution.cost import optimal_cost
 from tdcfm.solution.evaluation import Field, evaluate
 from tdcfm.solution.legs import Legs
 from tdcfm.solution.paths import Paths
@@ -121,6 +122,14 @@ class Solution:
             starts = self._starts(n_or_starts, len(kept)).to(self.policy.device, self.policy.dtype)
             x = integrate(drift, starts, self.clock, noise, kept, observe)
         return Paths(torch.tensor(kept, dtype=torch.float64, device=x.device), x)
+
+    def cost(self, n: int | None = None, seed: int = 0) -> Tensor:
+        """The optimal cost in nats, from n fresh paths, with its gradient in F's and f's tensors.
+
+        A crowd's costs count by their `potential`, which is what the equilibrium minimises: each
+        pair pays `Congestion` once, where the report's cost has both agents pay.
+        """
+        return optimal_cost(self, n, seed)
 
     def report(self, **options: Any) -> Report:
         """Measure the solution on fresh paths."""

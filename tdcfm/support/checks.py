@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tdcfm.support.gradients import needs_gradient, stacked, track
+
 MAX_STEPS = 100_000
 MAX_DIM = 10_000
 MAX_NUMBERS = 1_000_000_000  # in one array of paths
+FEW_NUMBERS = 256  # of a list, among which tensors with gradients are looked for
 
 
 def as_array(values: Any, name: str) -> Tensor:
@@ -19,9 +22,11 @@ def as_array(values: Any, name: str) -> Tensor:
     if isinstance(values, Tensor):
         values = values.detach().to("cpu", torch.float64).numpy()
     try:
+        if isinstance(values, list | tuple) and needs_gradient(values[:FEW_NUMBERS]):
+            values = stacked(values).detach().numpy()
         with torch.inference_mode(False):  # or autograd could never use the copy
             array = torch.from_numpy(np.array(values, dtype=np.float64, order="C"))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
     if not array.isfinite().all():
         row = int((~torch.atleast_1d(array).isfinite()).nonzero()[0, 0])
@@ -100,4 +105,6 @@ def name_of(function: Any) -> str:
 def settle(part: object, **fields: Any) -> None:
     """Replace fields of a frozen dataclass by their checked forms, while it is being built."""
     for name, value in fields.items():
+        if isinstance(value, Tensor | float):
+            track(part, name, vars(part).get(name))
         object.__setattr__(part, name, value)

@@ -4,6 +4,7 @@ import numbers
 from typing import Any, Self
 
 from tdcfm.support.checks import as_number
+from tdcfm.support.gradients import needs_gradient, stacked, track, tracked
 
 
 class Term:
@@ -13,23 +14,36 @@ class Term:
         """The weights and the plain terms that make this up."""
         return [(1.0, self)]
 
+    def tracked_terms(self) -> list[tuple[Any, Any]]:
+        """`terms`, with a tensor for each weight that carries a gradient."""
+        weights, parts = ([pair[side] for pair in self.terms()] for side in (0, 1))
+        return list(zip(tracked(self).get("weights", weights), parts, strict=True))
+
     def _sum(self, terms: list[tuple[float, Any]]) -> Any:
         raise NotImplementedError
+
+    def combine(self, terms: list[tuple[Any, Any]]) -> Any:
+        """The sum of `terms`, which are of this one's kind. Their weights may be tensors."""
+        total = self._sum([(as_number(weight, "a weight"), term) for weight, term in terms])
+        track(total, "weights", [weight for weight, _ in terms])
+        return total
 
     def __add__(self, other: Any) -> Self:
         if isinstance(other, numbers.Real) and other == 0:  # where `sum` starts
             return self
         if not isinstance(other, Term) or type(other._sum([])) is not type(self._sum([])):
             return NotImplemented
-        total: Self = self._sum(self.terms() + other.terms())
-        return total
+        return self.combine(self.tracked_terms() + other.tracked_terms())
 
-    def __mul__(self, factor: float) -> Self:
-        scale = as_number(factor, f"the weight of {type(self).__name__}")
-        total: Self = self._sum([(scale * w, term) for w, term in self.terms() if scale])
-        return total
+    def __mul__(self, factor: Any) -> Self:
+        scale: Any = as_number(factor, f"the weight of {type(self).__name__}")
+        if needs_gradient(factor):
+            scale = stacked(factor).squeeze()
+        elif scale == 0:
+            return self.combine([])
+        return self.combine([(scale * weight, term) for weight, term in self.tracked_terms()])
 
-    def __truediv__(self, divisor: float) -> Self:
+    def __truediv__(self, divisor: Any) -> Self:
         return self * (1 / divisor)
 
     def __neg__(self) -> Self:

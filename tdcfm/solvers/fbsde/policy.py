@@ -69,12 +69,15 @@ class NeuralPolicy(Policy):
     def value(self, t: Time, x: Tensor, backward: bool) -> Tensor:
         return self._evaluate(t, x)[0].value[:, int(backward)]
 
-    def population(self, t: float) -> Population | None:
-        if self.crowds is None:
+    def population(self, t: Time) -> Population | None:
+        if self.crowd is None or self.crowds is None:
             return None
-        return self.crowds[round(t / self.problem.horizon * (len(self.crowds) - 1))]
+        instant = t / self.problem.horizon * (len(self.crowd) - 1)
+        return self.crowds[
+            instant.round().long().tolist() if isinstance(instant, Tensor) else round(instant)
+        ]
 
-    def surroundings(self, t: Any, x: Tensor) -> Tensor:
+    def surroundings(self, t: Time, x: Tensor) -> Tensor:
         """f, if there is one, then the distance and normal of each group's nearest obstacle.
 
         Points are (n, d) at one time, or (b, m, d) at times (b,).
@@ -105,9 +108,9 @@ class NeuralPolicy(Policy):
         return obstacle_groups(self.problem)
 
     @cached_property
-    def crowds(self) -> list[Population] | None:
-        """The crowd at each instant of training's clock."""
-        return None if self.crowd is None else [Population(particles) for particles in self.crowd]
+    def crowds(self) -> Any:
+        """The `Population` at all the instants of training's clock, if agents react to it."""
+        return None if self.crowd is None else Population(self.crowd)
 
     @cached_property
     def _filters(self) -> tuple[SafetyFilter, SafetyFilter]:
