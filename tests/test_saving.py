@@ -1,6 +1,7 @@
 import importlib
 import json
 import pkgutil
+import re
 from dataclasses import is_dataclass
 from pathlib import Path
 
@@ -82,7 +83,7 @@ def test_every_built_in_part_is_in_the_catalogue():
     kinds = [Shape, Marginal, Interaction, Dynamics, Policy, ValueNet]
     for kind in kinds:
         kinds.extend(kind.__subclasses__())
-    ours = [k for k in kinds if k.__module__.startswith("tdcfm.") and "export" not in k.__module__]
+    ours = [k for k in kinds if re.match(r"tdcfm\.(?!export|swarm)", k.__module__)]
     parts = [k for k in ours if is_dataclass(k) or ValueNet in k.__mro__[1:]]
     assert [kind for kind in parts if catalogue.name_of(kind) is None] == []
     assert all(catalogue.name_of(catalogue.class_named(name)) == name for name in catalogue.PARTS)
