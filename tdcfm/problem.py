@@ -1,6 +1,7 @@
 """What is to be solved: mathematics only, with no solver settings."""
 
 import copy
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,14 +12,14 @@ import torch
 from torch import Tensor
 
 from tdcfm.density.population import Population
-from tdcfm.interactions.base import Interaction, ReversedInteraction, Sum
+from tdcfm.interactions.base import Interaction, Sum
 from tdcfm.interactions.free_space import FreeSpace, joined
+from tdcfm.interactions.mirror import mirrored
 from tdcfm.interactions.motion import steps_to_follow
 from tdcfm.interactions.obstacle import Obstacle, is_plain_obstacle
-from tdcfm.marginals import Marginal, as_marginal
+from tdcfm.marginals import Marginal, Samples, as_marginal
 from tdcfm.marginals.constraint import Constraint, as_waypoints, name_row
 from tdcfm.sde import Brownian, Clock, Dynamics, LinearSchedule, integrate
-from tdcfm.sde.dynamics import ReversedDynamics
 from tdcfm.support.checks import MAX_DIM, MAX_STEPS, as_count, as_positive, checked_output, settle
 from tdcfm.support.randomness import seeded
 from tdcfm.support.times import Time, at_times
@@ -162,13 +163,8 @@ class Problem:
 
     def refuse_blocked(self, t: float, points: Tensor, name: str) -> None:
         """Raise a ValueError that names the first of the points (n, d) that is inside a wall."""
-        rows = self.blocked(t, points).nonzero()[:, 0].tolist()
-        if rows:
-            others = f" (and {len(rows) - 1:,} more after it)" if rows[1:] else ""
-            raise ValueError(
-                f"{name_row(points, rows[0], name)} lies inside a wall or outside the map"
-                f"{others}; {_WAYS_OUT}"
-            )
+        if fault := self._name_blocked(t, points, name):
+            raise ValueError(f"{fault}; {_WAYS_OUT}")
 
     def left_alone(self, n: int = 2000, seed: int = 0) -> Tensor:
         """Where n agents (n, d) end up if nobody steers them."""
@@ -183,7 +179,7 @@ class Problem:
 
     def reversed(self) -> "Problem":
         """The journey from target to source, on the clock s = horizon - t."""
-        interaction, dynamics = _mirrored(self.interaction, self.dynamics, self.horizon)
+        interaction, dynamics = mirrored(self.interaction, self.dynamics, self.horizon)
         waypoints = {self.horizon - t: end for t, end in (self.waypoints or {}).items()}
         ends = {"source": self.target, "target": self.source, "waypoints": waypoints}
         parts = {"interaction": interaction, "dynamics": dynamics}
@@ -203,7 +199,7 @@ class Problem:
         span, steps = end.time - start.time, self.steps
         interaction, dynamics = self.interaction, self.dynamics
         for mirror in (end.time, span) if start.time else ():  # two reflections make a shift
-            interaction, dynamics = _mirrored(interaction, dynamics, mirror)
+            interaction, dynamics = mirrored(interaction, dynamics, mirror)
         if steps:
             first, last = (round(steps * each.time / self.horizon) for each in (start, end))
             steps = max(last - first, 2)
@@ -212,6 +208,13 @@ class Problem:
         leg = Problem.restored(**ends, **parts, horizon=span, steps=steps)
         settle(leg, constraints=(start._replace(time=0.0), end._replace(time=span)))
         return leg
+
+    def _name_blocked(self, t: float, points: Tensor, name: str) -> str | None:
+        rows = self.blocked(t, points).nonzero()[:, 0].tolist()
+        if not rows:
+            return None
+        others = f" (and {len(rows) - 1:,} more after it)" if rows[1:] else ""
+        return f"{name_row(points, rows[0], name)} lies inside a wall or outside the map{others}"
 
     @cached_property
     def _shape_dtype(self) -> torch.dtype:
@@ -265,10 +268,13 @@ class Problem:
         if not points.isfinite().all():
             raise ValueError(f"the {name} draws NaN or infinite samples; check its parameters")
         self._try_terms(t, points.to(self.dtype))
-        if self.walls and constraint.atoms:
-            self.refuse_blocked(t, marginal.points, name)  # type: ignore[attr-defined]
+        given = marginal.points if self.walls and isinstance(marginal, Samples) else points[:0]
+        if len(given) and constraint.atoms:
+            self.refuse_blocked(t, given, name)
         if (share := float(self.blocked(t, points).double().mean())) > MOST_IN_WALLS:
             raise ValueError(f"{share:.0%} of the {name} lies inside a wall; {_WAYS_OUT}")
+        if len(given) and (fault := self._name_blocked(t, given, name)):
+            warnings.warn(f"{fault}; samples of a density are cut off at walls", stacklevel=4)
 
     def _try_terms(self, t: float, points: Tensor) -> None:
         crowd = Population(points[len(points) // 2 :])
@@ -277,21 +283,3 @@ class Problem:
         self.base_drift(t, points, crowd)
         for obstacle in self.obstacles:
             obstacle.distance_and_normal(t, points)
-
-
-def _mirrored(
-    interaction: Interaction | None, dynamics: Dynamics, time: float
-) -> tuple[Interaction | None, Dynamics]:
-    """F, f and sigma on the clock s = time - t."""
-
-    def mirror(term: Any) -> Interaction:
-        if isinstance(term, ReversedInteraction) and term.horizon == time:
-            return term.forward
-        return term.reversed(time) if is_plain_obstacle(term) else ReversedInteraction(term, time)
-
-    terms = [(w, mirror(term)) for w, term in interaction.tracked_terms()] if interaction else []
-    if isinstance(dynamics, ReversedDynamics) and dynamics.horizon == time:
-        dynamics = dynamics.forward
-    elif dynamics.has_drift or callable(dynamics.sigma):
-        dynamics = ReversedDynamics(dynamics, time)
-    return Sum().combine(terms) if terms else None, dynamics

@@ -84,7 +84,8 @@ def test_a_point_in_a_wall_is_named_and_a_cloud_is_cut_off():
             tdcfm.Problem(RIGHT, fleet, walls)
         with pytest.raises(ValueError, match="row 11 of the starts"):
             Solution(tdcfm.Problem(LEFT, RIGHT, walls), Wind(), 10, "wind").sample(fleet)
-    cloud = tdcfm.Problem(torch.cat([LEFT.sample(2000), torch.zeros(5, 2)]), RIGHT, walls)
+    with pytest.warns(UserWarning, match=r"row 2000 of the source.*4 more.*cut off"):
+        cloud = tdcfm.Problem(torch.cat([LEFT.sample(2000), torch.zeros(5, 2)]), RIGHT, walls)
     assert cloud.draw(cloud.constraints[0], 4010).any(1).all()
 
 
