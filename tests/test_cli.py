@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -100,6 +101,32 @@ def test_swarm_keeps_bodies_apart(finished):
     assert (x[-1, :, 0] > 0.5).all()
 
 
+def test_swarm_flies_a_show_from_a_problem_file(capsys):
+    drones = [f"  cf{k}: {{enabled: true, initial_position: [{k}, 0, 0]}}\n" for k in (1, 2, 3)]
+    Path("crazyflies.yaml").write_text("robots:\n" + "".join(drones))
+    Path("show.toml").write_text("""
+        horizon = 12
+        steps = 20
+        source = { kind = "points", file = "crazyflies.yaml" }
+        target = { kind = "points", file = "crazyflies.yaml" }
+        waypoint = [{ time = 6, kind = "points", points = [[1, 1, 2], [2, 1, 3], [3, 1, 2]] }]
+        dynamics = { sigma = 0.1 }
+        solver = { stages = 0, warm_up = 4, pairs = 64, paths = 16 }
+        swarm = { radius = 0.1, max_acceleration = 9, downwash = 2, floor = 0 }
+    """)
+    outputs = "--out a.npz --crazyswarm flight --skybrush a.zip --picture a.png"
+    assert run(f"swarm show.toml --max-acceleration 1 {outputs}") == 0
+    told = capsys.readouterr().out
+    assert "3 points in 3-D, from rows cf1 to cf3" in told and "3 of 3" in told
+    t, x = np.load("a.npz").values()
+    assert np.abs(x - [2, 1, 3]).max(-1).min() < 0.05 and x[..., 2].min() > -1e-9
+    assert np.linalg.norm(np.diff(x, 2, axis=0), axis=-1).max() <= 1.001 * t[1] ** 2
+    assert len(contents("flight")) == len(zipfile.ZipFile("a.zip").namelist()) == 3
+    assert Path("a.png").read_bytes().startswith(b"\x89PNG")
+    assert run("swarm show.toml --crazyswarm flight") == run("swarm show.toml --radius 0.6") == 2
+    assert "rows cf1 and cf2 of crazyflies.yaml" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -117,6 +144,9 @@ def test_swarm_keeps_bodies_apart(finished):
         ("report .", "holds no finished run"),
         ("report problem.toml", "not a tdcfm file"),
         ("plot {run} --out {run}", "holds pictures"),
+        ("swarm {run} --radius 1", "with --starts"),
+        ("swarm {examples}/office/problem.toml --skybrush a.zip", "need a problem in 3-D"),
+        ("swarm {run} --starts {examples}/office/robots.csv", "--radius"),
         ("sample {run} --out a.csv", "either --agents"),
         ("sample {run} --agents 1 --out a.txt", "must end in .csv or .npz"),
         ("sample {run} --agents 1000000000 --out a.csv", "past the limit"),
@@ -124,7 +154,7 @@ def test_swarm_keeps_bodies_apart(finished):
 )
 def test_bad_input_gets_one_line_and_changes_nothing(finished, capsys, command, message):
     before = contents(finished), contents(".")
-    assert run(command.format(run=finished)) == 2
+    assert run(command.format(run=finished, examples=EXAMPLES)) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("tdcfm: error: ") and message in line
     assert (contents(finished), contents(".")) == before
@@ -192,4 +222,7 @@ def test_overwriting_keeps_the_old_solution_until_the_new_one_is_ready(
 def test_the_example_files_read():
     for file in EXAMPLES.rglob("*.toml"):
         job = solving._job(str(file), {})
-        assert job.problem.dim == 2 and job.solver().device == "cpu"
+        assert (
+            job.problem.dim == (3 if file.parent.name == "show" else 2)
+            and job.solver().device == "cpu"
+        )

@@ -9,6 +9,7 @@ from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.legend import Legend
 from PIL import Image, ImageSequence
+from scipy.integrate import trapezoid
 
 from tdcfm import Paths, plot, samples
 from tdcfm.geometry import Box, Disc, SignedDistance
@@ -67,7 +68,7 @@ def test_snapshots_follow_the_crowd_and_a_moving_obstacle():
 
 def test_a_density_on_a_line_is_a_density():
     x, density = plot.density(bridge([4]), [0.0]).axes[0].lines[0].get_data()
-    assert np.trapezoid(density, x) == pytest.approx(1, abs=0.01)
+    assert trapezoid(density, x) == pytest.approx(1, abs=0.01)
     assert density.max() == pytest.approx(1 / math.sqrt(2 * math.pi * 0.25), rel=0.1)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from tdcfm import __version__
-from tdcfm.cli import saved, solving
+from tdcfm.cli import saved, solving, swarm
 from tdcfm.cli.options import BAD_INPUT
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (solving.solve, saved.sample, saved.swarm, saved.report, saved.plot):
+for command in (solving.solve, saved.sample, swarm.swarm, saved.report, saved.plot):
     app.command()(command)
 
 

@@ -1,22 +1,25 @@
-"""Arguments and exit statuses that several commands share."""
+"""Arguments that several commands share, and what is done with them."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import tdcfm
+
 if TYPE_CHECKING:
     from tdcfm.files.point_table import PointTable
+    from tdcfm.files.problem_file import Job
+    from tdcfm.solution import Paths, Solution
 
 NOT_CONVERGED = 1
 BAD_INPUT = 2
 
 Run = Annotated[Path, Argument(help="A folder that `tdcfm solve` wrote, or a saved solution.")]
 Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]
+FileSeed = Annotated[int | None, Option(min=0, help="0, unless the file gives another.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
 Backward = Annotated[bool, Option("--backward", help="Go from the target to the source.")]
-PathsFile = Annotated[Path, Option(metavar="FILE", help="Where the paths go: a .csv or .npz file.")]
-Agents = Annotated[int | None, Option(min=1, help="How many to draw from the source.")]
 Starts = Annotated[
     Path | None,
     Option(metavar="FILE", help="Starting points: a table, .npy, .npz, .scen or Crazyswarm .yaml."),
@@ -60,3 +63,37 @@ def read_starts(
     table = read_table(file, Selection(chosen, decimal, header, snapshot, times, first=first))
     print(f"Read {table}", flush=True)
     return table
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that were not left out."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def tell_tables(job: "Job") -> None:
+    """Print what was read of a problem's point files."""
+    for line in dict.fromkeys(str(table) for tables in job.tables.values() for table in tables):
+        print(f"Read {line}", flush=True)
+
+
+def load_run(run: Path, backward: bool = False) -> "Solution":
+    """The solution in a run's folder or file."""
+    from tdcfm.files.run_folder import RunFolder
+
+    solution: Solution = tdcfm.load(RunFolder(run).saved_solution())
+    return solution.reversed() if backward else solution
+
+
+def check_output(file: Path, suffixes: tuple[str, ...], overwrite: bool) -> None:
+    """Refuse a name of the wrong kind, or one that is taken."""
+    if file.suffix.lower() not in suffixes:
+        raise ValueError(f"the name {file} must end in {' or '.join(suffixes)}")
+    if file.exists() and not overwrite:
+        raise ValueError(f"{file} exists: choose another name, or pass --overwrite")
+
+
+def write_paths(paths: "Paths", file: Path) -> None:
+    """Write paths in the format that the suffix names, and say so."""
+    write = paths.to_csv if file.suffix.lower() == ".csv" else paths.to_npz
+    write(file)
+    print(f"Wrote {file}: {paths.x.shape[1]:,} paths, until t = {float(paths.t[-1]):g}")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 import tdcfm
-from tdcfm.cli.options import BAD_INPUT, NOT_CONVERGED, Overwrite
+from tdcfm.cli.options import BAD_INPUT, NOT_CONVERGED, FileSeed, Overwrite, given, tell_tables
 from tdcfm.cli.painter import Painter, painter
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ PRESETS: dict[str, tuple[str, dict[str, float]]] = {
 def solve(
     problem: Annotated[str, Argument(help=f"A .toml file, or one of: {', '.join(PRESETS)}.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder for this run.")],
-    seed: Annotated[int | None, Option(min=0, help="0, unless the file gives another.")] = None,
+    seed: FileSeed = None,
     solver: Annotated[
         str | None, Option(metavar="NAME", help="auto, neural, paper or grid.")
     ] = None,
@@ -55,8 +55,8 @@ def solve(
     Repeat the command to resume a run that was cut short. The exit status is 1 if the solution
     has not converged.
     """
-    parameters = _given(entropy=entropy, dim=dim)
-    changes = _parse(settings or []) | _given(kind=solver, device=device, dtype=dtype)
+    parameters = given(entropy=entropy, dim=dim)
+    changes = _parse(settings or []) | given(kind=solver, device=device, dtype=dtype)
     draws = pictures and os.environ.get("RANK", "0") == "0"
     with painter() if draws else nullcontext() as artist:
         job = _job(problem, parameters)
@@ -116,17 +116,6 @@ def _write(out: Path, solution: "Solution", artist: Painter | None) -> "Report":
     folder.finish()
     print(f"Wrote to {out}: {', '.join([folder.solution.name, folder.report.name, *drawn])}")
     return report
-
-
-def tell_tables(job: "Job") -> None:
-    """Print what was read of each point file."""
-    for name, tables in job.tables.items():
-        for table in tables:
-            print(f"Read the {name} from {table}", flush=True)
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
 
 
 def _job(name: str, parameters: dict[str, Any]) -> "Job":
