@@ -41,7 +41,7 @@ def formations(solution: Solution, paths: Paths) -> Figure:
     figure.subplots_adjust(0, 0, 1, 1, 0, 0)
     for index, (since, t) in enumerate(legs):
         ax = figure.add_subplot(rows, columns, index + 1)
-        sky.draw(ax, t, since, sky.facing + SWAY, trail_opacity=0.3)
+        sky.draw(ax, t, since, sky.facing + SWAY / 2, trail_opacity=0.45)
     return figure
 
 
