@@ -18,7 +18,7 @@ from tdcfm.storage import write_atomically
 
 def save_all(solution: Solution, folder: str | PathLike[str]) -> list[Path]:
     """Write each picture to `folder` as a PNG named after its function, replacing any there."""
-    n, few, many = affordable(solution, 3000), instants(solution, 6), instants(solution, 11)
+    n, few, many = affordable(solution, 2000), instants(solution, 6), instants(solution, 11)
     times = np.union1d(path_times(solution, n), few + many)
     crowd = sample(solution, n, 0, times)  # one run serves every picture
 
