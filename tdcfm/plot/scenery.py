@@ -7,7 +7,7 @@ import torch
 from contourpy import contour_generator
 from matplotlib.colors import to_rgba
 from mpl_toolkits.mplot3d.art3d import Line3DCollection
-from scipy.ndimage import laplace, minimum_filter1d
+from scipy.ndimage import laplace, maximum_filter, minimum_filter, minimum_filter1d
 from torch import Tensor
 
 from tdcfm.density.population import Population
@@ -75,7 +75,9 @@ def _draw_shape(ax: Any, view: View, cells: np.ndarray, opacity: float) -> Any:
     width = ticks[1][1] - ticks[1][0]
     valley = [minimum_filter1d(cells, 3, axis) == cells for axis in range(cells.ndim)]
     missed = np.any(valley, 0) & (cells > 0) & (cells < width / 2)
-    cells = np.where(missed & (laplace(cells) > width / 2), -width, cells)
+    missed &= laplace(cells) > width / 2
+    apart = missed & (minimum_filter(cells, 3) > 0)  # unlike the corner of a wall that does show
+    cells = np.where(missed & maximum_filter(apart, 3), -width, cells)
     if not view.solid:
         for axis, line in enumerate(ticks):
             line[[0, -1]] = view.low[axis], view.high[axis]
