@@ -39,8 +39,9 @@ def test_threads_get_what_a_lone_call_gets():
     assert torch.get_rng_state().equal(state)
 
 
-def test_inference_mode_changes_nothing():
-    with torch.inference_mode():
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.device("meta")])
+def test_the_caller_s_modes_change_nothing(mode):
+    with mode():
         x = solve_and_sample(0)
     assert x.equal(solve_and_sample(0))
 

@@ -7,11 +7,13 @@ import torch
 from tdcfm.geometry.shape import Shape, Union, length
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.support.checks import MAX_STEPS
+from tdcfm.support.randomness import seeded
 
 PROBES = 128  # steps that are tried, at each length
 JUMPS = 2  # of them may fail: no number of steps would follow a motion that jumps
 
 
+@seeded(0)
 def steps_to_follow(obstacle: Obstacle, horizon: float, noise: float) -> int:
     """The fewest equal steps that resolve the obstacle's motion; `noise` is the integral of sigma².
 
@@ -22,8 +24,8 @@ def steps_to_follow(obstacle: Obstacle, horizon: float, noise: float) -> int:
     if obstacle.motion is None:
         return 1
     width = _width(obstacle.shape) + 2 * obstacle.clearance
-    sobol = torch.quasirandom.SobolEngine(2, scramble=True, seed=0)
-    begin, share = sobol.draw(PROBES, dtype=torch.float64).cpu().unbind(1)
+    sobol = torch.quasirandom.SobolEngine(2, scramble=True)
+    begin, share = sobol.draw(PROBES, dtype=torch.float64).unbind(1)
     share = (1 + share) / 3
 
     def enough(steps: int) -> bool:

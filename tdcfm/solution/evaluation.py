@@ -22,7 +22,7 @@ def evaluate(policy: Policy, field: Field, t: Time, x: Tensor, resolution: float
     with torch.set_grad_enabled(tracked and policy.differentiable):
         values = _in_groups(policy, field, t, points)
     if tracked and not policy.differentiable:
-        for axis, step in enumerate(resolution * torch.eye(x.shape[1]).to(points)):
+        for axis, step in enumerate(resolution * points.new_ones(x.shape[1]).diag()):
             with torch.no_grad():
                 ahead, behind = (_in_groups(policy, field, t, points + s) for s in (step, -step))
             # Zero, with the gradient of the central difference.

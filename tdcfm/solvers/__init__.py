@@ -13,6 +13,7 @@ from tdcfm.solvers.base import Progress, Run, Solver
 from tdcfm.solvers.legs import solve_legs
 from tdcfm.support.checks import as_count
 from tdcfm.support.processes import ProcessGroup
+from tdcfm.support.randomness import cpu_by_default
 
 __all__ = ["Progress", "Run", "Solver", "solve"]
 
@@ -51,7 +52,7 @@ def solve(
                 callback(news)
 
         run = Run(seed, tell, Path(checkpoint) if checkpoint else None)
-        with torch.inference_mode(False):  # training needs autograd, whatever the caller does
+        with torch.inference_mode(False), cpu_by_default():  # whatever the caller has set
             if problem.waypoints:
                 return solve_legs(problem, solver, run)
             return solver.solve(problem, run)

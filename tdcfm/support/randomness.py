@@ -3,12 +3,17 @@
 import hashlib
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
 # Users' parts draw from torch's ambient generator, of which a process has only one.
 _GENERATOR = threading.RLock()
+
+
+def cpu_by_default() -> AbstractContextManager[object]:
+    """Make the CPU the default device. That slows every torch call, so only where it is not."""
+    return nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
 
 
 @contextmanager
@@ -19,8 +24,7 @@ def seeded(seed: int | None, *streams: int | str) -> Iterator[None]:
     Threads take turns, so a thread inside must not wait for another that wants to enter.
     """
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    place = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
-    with _GENERATOR, torch.random.fork_rng(devices=gpus), place:
+    with _GENERATOR, torch.random.fork_rng(devices=gpus), cpu_by_default():
         entropy = torch.Generator().seed() if seed is None else int(seed)
         digest = hashlib.sha256(repr((entropy, *streams)).encode()).digest()
         state = int.from_bytes(digest[:7], "big")
