@@ -219,6 +219,13 @@ def test_overwriting_keeps_the_old_solution_until_the_new_one_is_ready(
     assert set(contents("run")) == {"solution.safetensors", "report.json"}
 
 
+def test_a_failure_to_draw_costs_neither_solution_nor_report(capsys):
+    Path("run/setup.png").mkdir(parents=True)
+    assert run("solve problem.toml --out run --overwrite --solver grid --set spacing=0.1") == 2
+    assert "its pictures failed" in capsys.readouterr().err
+    assert Path("run/report.json").exists() and run("report run") == 0
+
+
 def test_the_example_files_read():
     for file in EXAMPLES.rglob("*.toml"):
         job = solving._job(str(file), {})

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +22,8 @@ class Painter:
     def begin(self, solution: Path, folder: Path, threads: int) -> None:
         """Start on the pictures of a saved solution."""
         order = json.dumps([str(solution), str(folder), threads])
-        print(order, file=self.process.stdin, flush=True)
+        with suppress(BrokenPipeError):  # `finish` tells why it died
+            print(order, file=self.process.stdin, flush=True)
 
     def finish(self) -> list[str]:
         """Wait for the pictures, and return their names."""

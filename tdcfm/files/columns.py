@@ -9,8 +9,9 @@ from tdcfm.files.numbers import is_number, is_word
 
 Column = str | int  # a name, or a number from 1
 
-_UNIT = r"\s*(?:\(.*\)|\[.*\]|/\w+|(?:_| in | )(?:[cdkmnuµ]?m|px|ft|in|m?s|sec))$"
+_UNIT = r"\s*(?:\(.*\)|\[.*\]|/\w+|(?:_| in | )(?:[cdkmnuµ]?m|met[er]+s|px|ft|in|m?s|sec))$"
 _DECORATION = re.compile(rf"{_UNIT}|^pos(?:ition)?[._ ]?(?=[xyz])|(?<=[xyz])[._ ]?pos(?:ition)?")
+_AXIS = re.compile(r"(?<![a-z])[xyz](?![a-z\d])")
 _ROW_NAME = re.compile(r"|#|agent|cell|index|label|name|unnamed: 0|(?:.*[._ ])?id")
 _TIMES = ("time", "timestamp", "t", "frame", "fr")
 
@@ -61,19 +62,36 @@ def find(column: Column, names: list[str]) -> int:
 def choose(names: list[str], cells: list[list[str]], wanted: Selection) -> dict[str, list[int]]:
     """The columns of "points", "times" and "weights", given each column's first `cells`."""
     keys = [plain(name) for name in names]
-    axes = [axis for axis in "xyz" if axis in keys]
-    points = [find(name, names) for name in wanted.columns or (axes if axes[1:] else ())]
+    points = [find(name, names) for name in wanted.columns or ()] or _axes(names, keys)
     weights = [] if wanted.weights is None else [find(wanted.weights, names)]
     if wanted.time_column is not None:
         times = [find(wanted.time_column, names)]
     else:  # among unknown names, T may be a temperature
         found = [keys.index(key) for key in _TIMES if key in keys and (key != "t" or points)]
-        times = [c for c in found if c not in points and any(map(is_number, cells[c]))][:1]
+        times = [column for column in found if column not in points][:1]
     if not points:
         others = [c for c in range(len(names)) if c not in times + weights]
         points = [c for c in others if not _labels(names[c], cells[c], c == 0 and any(names))]
         _refuse_doubts([names[c] or str(c + 1) for c in points], [cells[c] for c in points])
+    if times and not any(map(is_number, stamps := cells[times[0]])):
+        if wanted.snapshot != "all" and 1 < len(set(stamps)) < len(stamps):
+            raise ValueError(
+                f'times such as {stamps[0]!r} are no numbers: mend them, or set snapshot to "all"'
+            )
+        times = []
     return {"points": points, "times": times, "weights": weights}
+
+
+def _axes(names: list[str], keys: list[str]) -> list[int]:
+    """The columns named x, y and z, if there are at least two."""
+    axes = [find(axis, names) for axis in "xyz" if axis in keys]
+    units = {unit[0].strip("_/ ([])") for c in axes if (unit := re.search(_UNIT, names[c]))}
+    if len(units) > 1:
+        raise ValueError(
+            f"the axes have different units ({', '.join(names[c] for c in axes)}): convert them, "
+            "or name them with columns to read them as they are"
+        )
+    return axes if axes[1:] else []
 
 
 def _labels(name: str, cells: list[str], first_under_a_header: bool) -> bool:
@@ -81,7 +99,7 @@ def _labels(name: str, cells: list[str], first_under_a_header: bool) -> bool:
     numbers = list(filter(is_number, cells))
     if (name or first_under_a_header) and names_rows(name):
         return all(map(str.isdigit, numbers))
-    return not numbers and (any(map(is_word, cells)) or not (name or any(cells)))
+    return not numbers and (any(map(is_word, cells)) or "None" in cells or not (name or any(cells)))
 
 
 def _refuse_doubts(names: list[str], cells: list[list[str]]) -> None:
@@ -89,8 +107,9 @@ def _refuse_doubts(names: list[str], cells: list[list[str]]) -> None:
     if not names:
         raise ValueError("no column holds coordinates: name them with columns")
     cure = f"name the coordinates with columns, from {', '.join(names[:30])}"
-    if len(names) > 1 and "x" in map(plain, names):
-        raise ValueError(f"there is an x but no y, and other numbers beside it: {cure}")
+    hints = [" ".join(_AXIS.findall(name.casefold())) for name in names]
+    if names[1:] and any(hints) and hints != list("xyz"[: len(names)]):
+        raise ValueError(f"some names speak of axes, but they are not just x, y and z: {cure}")
     if not all(is_number(cell) for column in cells for cell in column):
         return  # the faulty cell is the better thing to report
     whole = [all(map(str.isdigit, column)) for column in cells]
@@ -108,3 +127,12 @@ def _refuse_doubts(names: list[str], cells: list[list[str]]) -> None:
 def counts(cells: list[str]) -> bool:
     """Whether the cells are 0, 1, 2... or 1, 2, 3..."""
     return any(cells == [str(k + start) for k in range(len(cells))] for start in (0, 1))
+
+
+def pattern(label: str) -> str:
+    """What the labels of one series share.
+
+    >>> pattern("R1") == pattern("R12") != pattern("Sum")
+    True
+    """
+    return re.sub(r"[\d.,-]+|\b[a-zA-Z]\b", "0", label)

@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
-from tdcfm.files.columns import Selection, choose, counts, names_rows, plain
+from tdcfm.files.columns import Selection, choose, counts, names_rows, pattern, plain
 from tdcfm.files.numbers import decimal_mark, is_number, is_word
 
 Row = tuple[int, list[str]]  # its line in the file, and its cells
@@ -52,8 +53,9 @@ def find_layout(lines: list[str], wanted: Selection) -> TableLayout:
     if above and separator == "," and wanted.decimal is None:
         _refuse_split_decimals(_trimmed(above[-1][1]), body, width)
     line, names = _header(lines[: body[0][0] - 1], above, width, wanted)
-    quoted = lines[body[0][0] - 1].startswith('"')
-    if len(names) == width - 1 and (quoted or counts([cells[0] for _, cells in body])):
+    firsts = [cells[0] for _, cells in body]
+    labelled = lines[body[0][0] - 1].startswith('"') or is_word(firsts[0]) or counts(firsts)
+    if names and len(names) == width - 1 and labelled:
         names = ["", *names]  # R gives its column of row names no name
     names = names or [""] * max(len(_trimmed(cells)) for _, cells in body)
 
@@ -70,6 +72,7 @@ def find_layout(lines: list[str], wanted: Selection) -> TableLayout:
 def _separator(lines: list[str], decimal: str | None) -> str:
     """The separator under which the most text reads as numbers."""
     lines = [line.strip(" \n") for line in lines if re.search(r"\d", line)][-50:]
+    lines = lines[-1 - 10_000 // len(lines[-1]) :] if lines else []  # few, if they are long
 
     def score(separator: str) -> int:
         split = (cells for _, cells in rows_of(lines, separator) if len(cells) > 1)
@@ -101,12 +104,14 @@ def _split(rows: list[Row], header: bool | None) -> tuple[list[Row], list[Row]]:
 def _numbers_the_columns(rows: list[Row]) -> bool:
     """Whether the first row is a header such as `,0,1` or `name,2019,2020`."""
     (row, first), *rest = rows
-    names = [cell for cell in first if is_number(cell)]
-    if not all(map(str.isdigit, names)) or [*map(int, names)] != sorted({*map(int, names)}):
+    names, label, next_label = list(filter(is_number, first)), first[0], rest[0][1][0]
+    steps = {int(b) - int(a) for a, b in pairwise(names)} if "".join(names).isdigit() else {0}
+    if names == first[1:] and names_rows(label) and next_label not in ("", label):
+        return bool(label) or steps <= {1}
+    if is_word(label) and pattern(label) == pattern(next_label):
         return False
-    if names == first[1:] and names_rows(first[0]) and rest[0][1][0] not in ("", first[0]):
-        return True
-    if names[1:] and not any(cell.isdigit() for _, cells in rest for cell in cells):
+    alone = not any(cell.isdigit() for _, cells in rest for cell in cells)
+    if min(steps, default=0) > 0 and (alone or (is_word(label) and steps == {1})):
         raise ValueError(
             f"row {row} ({', '.join(first[:4])}) could be a point or the columns' numbers: "
             "set header to true or false"

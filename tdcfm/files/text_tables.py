@@ -1,7 +1,6 @@
 """Reads the rows of a text table, and names the first cell that is at fault."""
 
 import math
-import re
 from array import array
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -11,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdcfm.files import limits
-from tdcfm.files.columns import Selection
+from tdcfm.files.columns import Selection, pattern
 from tdcfm.files.layout import TableLayout, find_layout, rows_of
 from tdcfm.files.numbers import MISSING, is_number, parse
 from tdcfm.files.point_table import PointTable
 
 _SAMPLE_CHARACTERS = 100_000
-_SAMPLE_LINES = 50
+_SAMPLE_LINES = 20
 _BLOCK_CELLS = 50_000
 _SUMMARIES = {"total", "totals", "subtotal", "sum", "mean", "average"}
 
@@ -128,16 +127,17 @@ def _careful(cells: list[str], row: int, column: int, layout: TableLayout) -> fl
 
 
 def _refuse_a_total(table: PointTable, last_lines: list[str], layout: TableLayout) -> None:
-    """Stop at a last row with a label unlike the one above, and the sums or means of the rest."""
-    rows = [cells for _, cells in rows_of(last_lines, layout.separator)][-2:]
-    labels = ([c for k, c in enumerate(cells) if c and k not in layout.columns] for cells in rows)
-    kinds = {re.sub(r"[\d.,-]+|\b[a-zA-Z]\b", "0", " ".join(each)) for each in labels}
-    above, last = table.points[:-1], table.points[-1]
-    if len(kinds) < 2 or len(above) < 2:
-        return
-    for what, summary in (("sum", above.sum(0)), ("mean", above.mean(0))):
-        if np.allclose(last, summary, rtol=1e-3, atol=0):
-            raise ValueError(
-                f"row {table.rows[-1]} is the {what} of the rows above, so it may be a summary: "
-                f"set first to {len(above)} to leave it out, or to {len(above) + 1} to keep it"
-            )
+    """Stop at a late row with a label unlike the one above, and the sums or means of all above."""
+    rows = [cells for _, cells in rows_of(last_lines, layout.separator)][-5:]
+    unread = sorted(set(range(len(layout.names))) - set(layout.columns))
+    labels = [pattern(" ".join(cells[k] for k in unread if k < len(cells))) for cells in rows]
+    for back in range(min(len(labels) - 1, len(table.points) - 2), 0, -1):
+        above, point = table.points[:-back], table.points[-back]
+        if labels[-back] == labels[-back - 1]:
+            continue
+        for what, summary in (("sum", above.sum(0)), ("mean", above.mean(0))):
+            if np.allclose(point, summary, rtol=1e-3, atol=0):
+                raise ValueError(
+                    f"row {table.rows[-back]} is the {what} of the rows above, so it may be a "
+                    f"summary: set first to {len(above)} to stop there, or to {len(table.points)}"
+                )
