@@ -59,7 +59,7 @@ def read_points(
 def read_snapshots(
     path: str | os.PathLike[str], **options: Any
 ) -> dict[float, NDArray[np.float64]]:
-    """The points (n, d) at each time in a file, for `tdcfm.from_snapshots`.
+    """The points (n, d) at each time in a file, such as the marginals of waypoints.
 
     The options are those of `read_points`.
     """

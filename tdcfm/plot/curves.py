@@ -25,6 +25,7 @@ def training(solution: Solution) -> Figure:
         panels[0].set_axis_off()
         figure.text(0.5, 0.5, "The solver recorded no history.", ha="center")
     phases, curves = _phases(history), {}
+    legs = np.array([record.get("leg", 1) for record in history])
     for ax, name in zip(panels, names, strict=False):
         values = np.array([record.get(name, math.nan) for record in history], dtype=float)
         for phase, colour in PHASES.items():
@@ -33,10 +34,12 @@ def training(solution: Solution) -> Figure:
             (rounds,) = np.nonzero(chosen & ~np.isnan(values))
             if len(rounds):
                 style = ".-" if len(rounds) < 60 else "-"
-                (curves[phase],) = ax.plot(rounds + 1, values[rounds], style, color=colour)
+                breaks = np.flatnonzero(np.diff(legs[rounds])) + 1
+                points = np.insert([rounds + 1, values[rounds]], breaks, np.nan, axis=1)
+                (curves[phase],) = ax.plot(*points, style, color=colour)
         text = "gap (nats)" if name == "gap" else name.replace("_", " ")
         title(ax, text, fontsize="medium", parse_math=False)
-        for start in np.flatnonzero(np.diff([record.get("leg", 1) for record in history])):
+        for start in np.flatnonzero(np.diff(legs)):
             ax.axvline(start + 1.5, color="0.8", linewidth=0.8, zorder=0)  # a new leg
         ax.set_xlabel("round")
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -53,8 +56,5 @@ def training(solution: Solution) -> Figure:
 def _phases(history: list[dict[str, float]]) -> np.ndarray:
     """A stage of IPF trains forward in its first half and backward in its second."""
     stages = np.array([record.get("stage", 0) for record in history])
-    legs = np.array([record.get("leg", 1) for record in history])
-    stages = stages - stages[np.searchsorted(legs, legs)] if len(set(legs)) > 1 else stages
-    if not (stages % 1).any():  # the solver has no half-stages
-        return np.full(len(history), "warm-up")
-    return np.select([stages == 0, stages % 1 > 0], ["warm-up", "forward"], "backward")
+    halves = np.diff(stages, prepend=0) == 0.5
+    return np.select([~halves, stages % 1 > 0], ["warm-up", "forward"], "backward")
