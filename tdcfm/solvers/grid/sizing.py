@@ -147,6 +147,9 @@ def ladder(layout: Layout, survey: Survey) -> list[Layout]:
         layouts.insert(0, layout)
     # Where passages allow no coarser mesh, epsilon-scaling goes on alone.
     if len(layouts) == 1 or any(end.is_atomic for end in survey.ends):
+        if 2 * layout.mesh.spacing == survey.cell and 2 * layout.mesh.half_diagonal < survey.room:
+            layout = layout.coarser(hotter=False)  # aisles of two cells have corners in the middle
+            layouts.insert(0, layout)
         while survey.length**2 / (2 * sum(layout.variance)) > _EASY:
             layout = layout.hotter()
             layouts.insert(0, layout)
