@@ -1,13 +1,16 @@
 """Four journeys across real maps: `python -m benchmarks.maps --data FOLDER`."""
 
 import argparse
+import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 import tdcfm
+from benchmarks.common import header
 from tdcfm.geometry import Box, Map, SignedDistance
 from tdcfm.interactions import Obstacle
 from tdcfm.metrics import sliced_wasserstein
@@ -47,7 +50,7 @@ def draw(region: Box, walls: Map, room: float, n: int) -> torch.Tensor:
     return tdcfm.uniform(region, SignedDistance(lambda x: walls.distance(x) - room)).sample(n)
 
 
-def measure(name: str, folder: Path, neural: bool, seed: int) -> None:
+def measure(name: str, folder: Path, neural: bool, seed: int, export: bool) -> None:
     journey = JOURNEYS[name]
     walls, goal = tdcfm.load_map(folder / journey.file), journey.goal
     with seeded(seed):
@@ -58,6 +61,8 @@ def measure(name: str, folder: Path, neural: bool, seed: int) -> None:
     began = time.perf_counter()
     solution = tdcfm.solve(problem, tdcfm.FBSDESolver() if neural else None, seed=seed)
     seconds, size = time.perf_counter() - began, goal.high - goal.low
+    if export:
+        return time_export(name, solution)
     near_goal = Box(goal.low - size / 10, goal.high + size / 10)
     for noise in (False, True):
         x = solution.sample(starts, noise, seed).x
@@ -71,21 +76,40 @@ def measure(name: str, folder: Path, neural: bool, seed: int) -> None:
         )
 
 
+def time_export(name: str, solution: tdcfm.Solution) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        tdcfm.export_policy(solution, file := Path(folder) / "policy.pt2")
+        policy, size = torch.export.load(file).module(), file.stat().st_size / 1e6
+    times = [solution.problem.horizon * share for share in (0.1, 0.3, 0.5, 0.7, 0.9)]
+    crowds = solution.sample(10_000, seed=0, times=times).x
+
+    def milliseconds(drift, n: int) -> float:
+        calls = [(torch.tensor(t), x[:n]) for t, x in zip(times, crowds, strict=True)]
+        return 200 * min(timeit.repeat(lambda: [drift(*call) for call in calls], number=1))
+
+    pairs = [(milliseconds(policy, n), milliseconds(solution.drift, n)) for n in (1, 100, 10_000)]
+    print(f"| {name} | {size:.0f} |", *(f"{ours:.1f} / {theirs:.1f} |" for ours, theirs in pairs))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder that holds the maps")
     parser.add_argument("--solver", choices=["default", "neural"], default="default")
     parser.add_argument("--maps", nargs="+", choices=list(JOURNEYS), default=list(JOURNEYS))
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--export", action="store_true", help="time the exported policies")
     options = parser.parse_args()
     if options.data is None:
         files = ", ".join(journey.file for journey in JOURNEYS.values())
         print(f"maps: skipped. Give --data FOLDER, a folder with {files}.")
         return
-    print("| Map | Solve (s) | Steps | Paths | Touch a wall | Arrive | Target error | Length |")
-    print("| --- | --- | --- | --- | --- | --- | --- | --- |")
+    if options.export:
+        header("Map", "File (MB)", "1 agent", "100 agents", "10,000 agents")
+    else:
+        figures = "Touch a wall", "Arrive", "Target error", "Length"
+        header("Map", "Solve (s)", "Steps", "Paths", *figures)
     for name in options.maps:
-        measure(name, options.data, options.solver == "neural", options.seed)
+        measure(name, options.data, options.solver == "neural", options.seed, options.export)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,18 @@
 """A trained policy as a `torch.export` program, which runs without tdcfm."""
 
 import io
+from collections.abc import Callable
 from os import PathLike
-from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from tdcfm.export.stand_ins import traceable
+from tdcfm.export.grid import GridDrift
+from tdcfm.export.neural import neural_drift
+from tdcfm.export.tracing import Drift, trace, update_if
 from tdcfm.solution import Solution
 from tdcfm.solvers.fbsde.policy import NeuralPolicy
+from tdcfm.solvers.grid.policy import GridPolicy
 from tdcfm.storage import write_atomically
 from tdcfm.storage.atomic import refuse_existing
 from tdcfm.support.randomness import seeded
@@ -19,27 +20,22 @@ from tdcfm.support.randomness import seeded
 __all__ = ["export_policy"]
 
 _CHECKS = ((0.0, 1), (0.37, 3), (0.81, 61))  # shares of the horizon, and numbers of agents
+_ROUNDING = 1e-6  # of a time in float32, as a share of the horizon
 
 
 def export_policy(solution: Solution, path: str | PathLike[str], overwrite: bool = False) -> None:
     """Write `solution.drift` to a `.pt2` file, with the walls and their safety filter in it.
 
     `torch.export.load(path).module()` gives a function of a time, as a tensor with no axes, and of
-    any number of points (n, d), both in the solution's dtype. The program is compared with
-    `solution.drift` before it is written.
+    any number of points (n, d), both in the solution's dtype. Before 0 and after the horizon it
+    gives zero. The program is compared with `solution.drift` before it is written.
     """
-    policy = solution.policy
-    if not isinstance(policy, NeuralPolicy):
-        raise ValueError(
-            f"only a net can be exported, and this solution is by {solution.solver}: "
-            "solve with tdcfm.FBSDESolver()"
-        )
     if not overwrite:
         refuse_existing(path)
     with seeded(0), torch.no_grad():
-        probes = _probes(solution)
+        drift, probes = traceable_drift(solution), _probes(solution)
         try:
-            program = _trace(traceable(policy), solution.backward, *probes[-1])
+            program = trace(drift, *probes[-1])
         except Exception as error:
             raise ValueError(
                 "the drift cannot be traced: write your own net, drift and distances in torch, "
@@ -67,24 +63,37 @@ def _probes(solution: Solution) -> list[tuple[Tensor, Tensor]]:
     return [(x.new_tensor(times[k]), x[k, :n].clone()) for k, (_, n) in enumerate(_CHECKS)]
 
 
-def _trace(
-    policy: NeuralPolicy, backward: bool, t: Tensor, x: Tensor
-) -> torch.export.ExportedProgram:
-    horizon = policy.problem.horizon
+def traceable_drift(solution: Solution) -> Drift:
+    """Each leg's drift in its own time, and zero before the first and after the last."""
+    times = [constraint.time for constraint in solution.problem.constraints]
+    slack, dim = _ROUNDING * times[-1], solution.problem.dim
+    cuts = [*(time - slack for time in times[:-1]), times[-1] + slack]
+    legs = [_leg_drift(leg) for leg in solution.legs]
 
     def drift(t: Tensor, x: Tensor) -> Tensor:
-        now: Any = t.double().clamp(0, horizon)
-        points = x.reshape(x.shape[0], policy.problem.dim)  # only the first size may vary
-        return policy.drift(horizon - now if backward else now, points, backward)
+        t, x = t.double(), x.reshape(x.shape[0], dim)  # only the first size may vary
+        total = torch.zeros_like(x)
+        for k, leg in enumerate(legs):
+            now = (t >= cuts[k]) & (t < cuts[k + 1])
+            # A branch takes time of its own, which pays only if other legs are spared.
+            parts = t - times[k], total, x
+            total = update_if(now, leg, *parts) if legs[1:] else leg(*parts).where(now, 0)
+        return total
 
-    # The first trace spells out the gradients of critics and distances, which export cannot follow.
-    # Code that leaves out a branch for export's sake must do so here too.
-    with patch.object(torch.compiler, "is_exporting", lambda: True):
-        drift(t, x)  # fills every cache with real tensors, before the tracer's fake ones can
-        flat = make_fx(drift, tracing_mode="symbolic", _allow_non_fake_inputs=True)(t, x)
-    for node in flat.graph.find_nodes(op="get_attr"):  # views of tables are saved badly
-        constant = getattr(flat, node.target)
-        if not isinstance(constant, torch.nn.Parameter):
-            setattr(flat, node.target, constant.clone(memory_format=torch.contiguous_format))
-    agents = {0: torch.export.Dim.DYNAMIC}
-    return torch.export.export(flat, (t, x), dynamic_shapes=(None, agents), strict=False)
+    return drift
+
+
+def _leg_drift(leg: Solution) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    policy, horizon = leg.policy, leg.problem.horizon
+    if isinstance(policy, NeuralPolicy):
+        drift = neural_drift(policy, leg.backward)
+    elif isinstance(policy, GridPolicy):
+        drift = GridDrift(policy, leg.backward)
+    else:
+        raise ValueError(f"only tdcfm's own solvers can be exported, not {leg.solver}")
+
+    def update(t: Tensor, old: Tensor, x: Tensor) -> Tensor:
+        now = t.clamp(0, horizon)
+        return drift(horizon - now if leg.backward else now, x.to(policy.dtype)).to(old)
+
+    return update

@@ -102,14 +102,17 @@ class Domain:
         for wall in self.walls:
             points = torch.from_numpy(moved).to(self.problem.dtype)
             left, normal = (part.numpy() for part in wall.distance_and_normal(0.0, points))
-            setback = self._setback if wall.weight is None else 0.0
-            wanted = max(self.mesh.half_diagonal - wall.clearance, setback)
-            moved = moved + np.maximum(wanted + self.mesh.spacing / 4 - left, 0)[:, None] * normal
+            moved = moved + np.maximum(self.offset(wall) - left, 0)[:, None] * normal
         near, share = self.mesh.corners(moved)
         usable = self.open[near]
         share = (share + 1e-9) * np.where(usable.any(0), usable, True)
         nodes[:, doubtful], weights[:, doubtful] = self.nearest_open[near], share / share.sum(0)
         return nodes, weights
+
+    def offset(self, wall: Obstacle) -> float:
+        """The distance from a wall at which a point's cell has an open corner."""
+        setback = self._setback if wall.weight is None else 0.0
+        return max(self.mesh.half_diagonal - wall.clearance, setback) + self.mesh.spacing / 4
 
     def node_of(self, x: Array) -> Array:
         """The closest open node to each point (n, d), on the point's own side of a wall."""

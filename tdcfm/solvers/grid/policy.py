@@ -70,7 +70,7 @@ class GridPolicy(Policy):
         return Reader(Bridge(bridge.chain.wary(self.steps), self.wary_start, bridge.field, True))
 
     def drift(self, t: float, x: Tensor, backward: bool) -> Tensor:
-        safety, sign = (self._backward_filter, -1) if backward else (self._filter, 1)
+        safety, sign = self.safety(backward), -1 if backward else 1
         now = safety.clock.horizon - t if backward else t
         variance = safety.clock.variance[safety.clock.step_at(now)]
         if self.layout.heat > 1:
@@ -120,6 +120,10 @@ class GridPolicy(Policy):
         if not self.problem.uses_population:
             return None
         return self._crowd(max(self.layout.between(t), key=lambda pair: pair[1])[0])
+
+    def safety(self, backward: bool) -> SafetyFilter:
+        """The safety filter for one direction, on that direction's own clock."""
+        return self._backward_filter if backward else self._filter
 
     def _base(self, t: float, x: Tensor) -> Tensor:
         if not self.problem.dynamics.has_drift:

@@ -18,16 +18,16 @@ class Reader:
 
     def __init__(self, bridge: Bridge) -> None:
         self.bridge, self._mesh, self._domain = bridge, bridge.chain.mesh, bridge.chain.domain
-        self._field = lru_cache(maxsize=8)(self._filled)
+        self.field = lru_cache(maxsize=8)(self._filled)
         # Each node's neighbours behind and ahead on every axis; itself, where there is none.
         own = np.arange(self._mesh.size).reshape(self._mesh.shape)
         moves = (np.arange(n)[None] + [[-1], [1]] for n in self._mesh.shape)
         beside = np.array(
             [[own.take(m, axis, mode="clip").ravel() for m in ms] for axis, ms in enumerate(moves)]
         )
-        self._beside = np.where(self._domain.open[beside], beside, own.ravel())
-        links = (self._beside != own.ravel()).sum(1)
-        self._per_length = 1 / (np.maximum(links, 1) * self._mesh.spacing)
+        self.beside = np.where(self._domain.open[beside], beside, own.ravel())
+        links = (self.beside != own.ravel()).sum(1)
+        self.per_length = 1 / (np.maximum(links, 1) * self._mesh.spacing)
 
     def blend(self, name: str, t: float, weight: float = 1.0, inner: str = "") -> Blend:
         """A field at time t. `inner` holds "first" or "last" to leave that instant out."""
@@ -48,13 +48,13 @@ class Reader:
         return ((self._at(blend, nodes) + tangents / 2) * weights).sum(0)
 
     def _slopes(self, blend: Blend, nodes: Array) -> Array:
-        values = self._at(blend, self._beside.take(nodes, -1))
-        return (values[:, 1] - values[:, 0]) * self._per_length.take(nodes, -1)
+        values = self._at(blend, self.beside.take(nodes, -1))
+        return (values[:, 1] - values[:, 0]) * self.per_length.take(nodes, -1)
 
     def _at(self, blend: Blend, nodes: Array) -> Array:
         total = np.zeros(nodes.shape)
         for name, k, weight in blend:
-            total += self._field(name, k).take(nodes) * np.float64(weight)
+            total += self.field(name, k).take(nodes) * np.float64(weight)
         return total
 
     def _filled(self, name: str, k: int) -> Array:

@@ -1,0 +1,36 @@
+"""A net's drift, for a tracer."""
+
+from functools import cached_property
+from typing import Any
+
+from tdcfm.density.population import Population
+from tdcfm.export.obstacles import TraceableFilter, traceable_obstacle
+from tdcfm.export.tracing import Drift
+from tdcfm.interactions import Obstacle
+from tdcfm.interactions.safety import SafetyFilter
+from tdcfm.solvers.fbsde.policy import NeuralPolicy
+from tdcfm.storage.tree import arguments_of
+
+
+def neural_drift(policy: NeuralPolicy, backward: bool) -> Drift:
+    """The drift in one direction, at forward time."""
+    traceable = _TraceablePolicy(**arguments_of(policy))
+    return lambda t, x: traceable.drift(t, x, backward)
+
+
+class _TraceablePolicy(NeuralPolicy):
+    def population(self, t: Any) -> Population | None:
+        if self.crowd is None:
+            return None
+        instant = (t / self.problem.horizon * (len(self.crowd) - 1)).round().long()
+        return Population(self.crowd[instant[None]][0])
+
+    @cached_property
+    def _groups(self) -> list[list[Obstacle]]:
+        clock = self.problem.clock(self.steps)
+        return [[traceable_obstacle(each, clock) for each in group] for group in super()._groups]
+
+    @cached_property
+    def _filters(self) -> tuple[SafetyFilter, SafetyFilter]:
+        forward, backward = map(TraceableFilter.of, super()._filters)
+        return forward, backward
