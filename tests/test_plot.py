@@ -86,7 +86,7 @@ def test_each_direction_has_its_own_training_curve():
 
 
 def test_the_gap_is_one_curve_and_a_solver_with_no_directions_has_no_legend():
-    history = [{"stage": k / 2, "IPF": 1, "gap": 3 - k} for k in range(3)]
+    history = [{"stage": k / 2, "IPF": 1, "gap": 3 - k, "gap_ends": 0} for k in range(3)]
     gap, _ = plot.training(replace(bridge([4]), history=history)).axes
     assert [line.get_ydata().tolist() for line in gap.lines] == [[3, 2, 1]]
     history = [{"stage": k, "error": 3 - k} for k in range(3)]

@@ -11,14 +11,17 @@ from tdcfm.plot.view import CROWD, SOURCE, TARGET
 from tdcfm.solution import Solution
 
 MOST_PANELS = 16
-PLACES = ("stage", "leg")  # of a record, which are no figures
+UNDRAWN = ("stage", "leg", "gap_")  # a record's place, and the parts of its gap
+WHOLE = ("gap", "control_cost")  # of the solution, whichever direction was last trained
 PHASES = {"warm-up": CROWD, "forward": TARGET, "backward": SOURCE}
 
 
 def training(solution: Solution) -> Figure:
     """A curve for each figure in `solution.history`, against the round that recorded it."""
     history = solution.history
-    recorded = dict.fromkeys(name for record in history for name in record if name not in PLACES)
+    recorded = dict.fromkeys(
+        name for record in history for name in record if not name.startswith(UNDRAWN)
+    )
     names = sorted(recorded, key=lambda name: name != "gap")[:MOST_PANELS]
     figure, panels = new_panels(len(names) or 1, 0.7, largest=(3.2, 2.2))
     if not names:
@@ -29,8 +32,7 @@ def training(solution: Solution) -> Figure:
     for ax, name in zip(panels, names, strict=False):
         values = np.array([record.get(name, math.nan) for record in history], dtype=float)
         for phase, colour in PHASES.items():
-            # The gap measures the whole solution, whichever direction was last trained.
-            chosen = phase == "warm-up" if name == "gap" else phases == phase
+            chosen = phase == "warm-up" if name in WHOLE else phases == phase
             (rounds,) = np.nonzero(chosen & ~np.isnan(values))
             if len(rounds):
                 style = ".-" if len(rounds) < 60 else "-"
