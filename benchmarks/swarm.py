@@ -1,4 +1,4 @@
-"""Swarm plans: against ORCA on real maps, in 3-D, and from 125 to 2,000 bodies.
+"""Swarm plans: against ORCA on real maps, and from 125 to 2,000 bodies.
 
 python -m benchmarks.swarm [--data FOLDER] [--picture FILE]
 """
@@ -14,6 +14,7 @@ import torch
 from scipy.spatial import KDTree
 
 import tdcfm
+from benchmarks.common import header, row
 from benchmarks.orca import Orca
 from tdcfm.geometry import Box, Disc
 from tdcfm.interactions import Obstacle
@@ -76,16 +77,6 @@ def overlaps(x: Array, radius: float) -> tuple[int, float]:
     return int((closest < 2 * radius).sum()), closest.min() / (2 * radius)
 
 
-def row(*cells: Any) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def header(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
-
-
 def measures(paths: Paths, goals: Array) -> list[str]:
     """Arrival is a body's first entry into the goals' box; its path is measured up to there."""
     t, x = paths.t.numpy(), paths.x.numpy()
@@ -144,22 +135,6 @@ def draw(solution: Solution, paths: Paths, file: Path) -> None:
     figure.savefig(file, dpi=120)
 
 
-def drones() -> None:
-    """100 drones rise from a square on the ground, round a balloon, into a sphere."""
-    ground = in_rows(Box([-3, -3], [3, 3]), (10, 10)) @ np.eye(2, 3)
-    height, turn = np.linspace(-0.99, 0.99, 100), np.arange(100) * np.pi * (3 - 5**0.5)
-    width = np.sqrt(1 - height**2)
-    sphere = 2 * np.c_[width * np.cos(turn), width * np.sin(turn), height + 4]
-    balloon = Obstacle(Disc([0, 0, 3.5], 1.2))
-    solution = tdcfm.solve(tdcfm.Problem(ground, sphere, balloon, Brownian(0.2), horizon=10))
-    paths, seconds = timed_plan(solution, ground, RADIUS)
-    x = paths.x.numpy()
-    header("Drones", "Last arrival, s", "Worst miss, m", "Path, m", "Closest", "CPU, s (flow)")
-    miss, length = KDTree(x[-1]).query(sphere)[0].max(), norm(np.diff(x, axis=0)).sum(0).mean()
-    closest = overlaps(x, RADIUS)[1]
-    row(100, f"{paths.t[-1]:.1f}", f"{miss:.3f}", f"{length:.2f}", f"{closest:.3f}", seconds)
-
-
 def scaling() -> None:
     """Ever more and smaller bodies round one pillar; they always cover a quarter of each end."""
     start, goal = Box([-20, -5], [-10, 5]), Box([10, -5], [20, 5])
@@ -184,7 +159,6 @@ def main(argv: list[str] | None = None) -> None:
     else:
         print("Skipped the comparison with ORCA: name the folder of floor plans with --data.")
     scaling()
-    drones()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from scripted import lattice, peak_acceleration, scatter, scripted
 
 import tdcfm
 from tdcfm.geometry import Box, Disc
+from tdcfm.geometry.shape import Union
 from tdcfm.interactions import Obstacle
 from tdcfm.sde import Brownian
 from tdcfm.solution import Paths
@@ -96,6 +97,20 @@ def test_a_smooth_plan_keeps_the_flows_way_round_a_dear_region():
     solution = scripted(CROWD[:4], SHIFTED[:4], mud, via=([-1, 4],))
     _, x = check(solution, CROWD[:4], max_acceleration=5.0)
     assert (x[..., 1].max(0) > 3.3).all()
+
+
+def test_a_winding_way_that_the_flow_ignores_is_found_and_followed():
+    baffles = [Box([k, -5 + 1.2 * (k % 2)], [k + 0.3, 3.8 + 1.2 * (k % 2)]) for k in range(-3, 3)]
+    floor = Obstacle(Union((~Box([-8, -5], [8, 5]), *baffles)))
+    _, x = check(scripted(CROWD[::4], SHIFTED[1::4], floor), CROWD[::4])
+    assert cdist(SHIFTED[1::4], x[-1]).min(1).max() < 0.01
+
+
+def test_goals_that_the_flow_swaps_across_a_wall_are_swapped_back():
+    starts, goals = np.array([[-0.5, -4], [0.5, 4]]), np.array([[-0.5, 4], [0.5, -4]])
+    halves = Obstacle(~Box([-8, -5], [8, 5]) | Box([-0.1, -6], [0.1, 6]))
+    _, x = check(scripted(starts, goals, halves, ends=goals[::-1]), starts)
+    assert np.allclose(x[-1], goals, atol=0.01)
 
 
 def test_a_sealed_start_is_named():

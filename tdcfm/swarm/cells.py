@@ -10,6 +10,7 @@ import numpy as np
 
 from tdcfm.geometry import OccupancyMap
 from tdcfm.swarm.arrays import Array, Index, close_pairs, dot, norm
+from tdcfm.swarm.assignment import matched_on_graph
 from tdcfm.swarm.body import WALL_ROOM
 from tdcfm.swarm.refusals import no_way
 from tdcfm.swarm.tswap import tswap
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
 
 TICKS = 8  # frames of a plan for each move from cell to cell
 _TOLLS = (0.1, 1.0, 4.0)  # on busy cells, tried in turn while queues delay the last arrival
-_POWER = 8  # of the distances in the assignment, so that the longest all but decides it
-_DISTANCES = 10_000_000  # held at once
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,9 @@ class CellGraph:
         first, last = self._cells_for(starts), self._cells_for(goals)
         if first is None or last is None:
             return None
-        order, lengths = self._assigned(first, last, starts)
+        order, lengths = matched_on_graph(self.links, first, last)
+        for row in np.flatnonzero(np.isinf(lengths))[:1]:
+            raise no_way(row, starts, self.radius)
         plans = []
         for tried, toll in enumerate(_TOLLS, 1):
             tell(tried / (len(_TOLLS) + 1))
@@ -129,22 +130,6 @@ class CellGraph:
         for who, leaves, move in moves:
             change[leaves + np.arange(1, TICKS + 1)[:, None], who] = move / TICKS
         return self.centres[nodes[0]] + change.cumsum(0)
-
-    def _assigned(self, starts: Index, goals: Index, places: Array) -> tuple[Index, Array]:
-        """Which goal each start takes, and the steps between the two."""
-        from scipy.optimize import linear_sum_assignment
-        from scipy.sparse.csgraph import connected_components, dijkstra
-
-        count, part = connected_components(self.links)
-        spare = np.bincount(part[goals], minlength=count)
-        for row, start in enumerate(starts):
-            spare[part[start]] -= 1
-            if spare[part[start]] < 0:
-                raise no_way(row, places, self.radius)
-        blocks = np.array_split(starts, 1 + len(starts) * len(self.centres) // _DISTANCES)
-        far = np.vstack([dijkstra(self.links, indices=block)[:, goals] for block in blocks])
-        rows, taken = linear_sum_assignment(far**_POWER)
-        return taken, far[rows, taken]
 
     def _routes(self, starts: Index, goals: Index, lengths: Array, toll: float) -> list[list[int]]:
         """Cheapest routes, the longest journey first, where each makes its cells dearer."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tdcfm.swarm.arrays import Array, Index, close_pairs, norm
+from tdcfm.swarm.assignment import matched_on_graph
 from tdcfm.swarm.walls import Walls, covered
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 _MOST_NODES = 300_000
 _PADDINGS = (0.25, 1.0, 3.0)  # of the journey's extent; a wider map is drawn only if need be
 _ENTRANCES = 8
+_MOST_SEARCH = 2e8  # links visited to assign goals afresh: a few seconds
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,17 @@ class DetourFinder:
     radius: float
     _lattices: dict[float, _Lattice] = field(default_factory=dict)
 
+    def rematched(self, starts: Array, goals: Array) -> Array:
+        """The goals (n, d) in the order that shortens the longest way, if that is quick to find."""
+        for padding in _PADDINGS if len(starts) > 1 else ():
+            lattice, first, last = self._entered(padding, starts, goals)
+            if len(starts) * lattice.links.nnz > _MOST_SEARCH or min(*first, *last) < 0:
+                break
+            taken, lengths = matched_on_graph(lattice.links, first, last)
+            if np.isfinite(lengths).all() or padding == _PADDINGS[-1]:
+                return goals[taken]
+        return goals
+
     def ways(self, starts: Array, goals: Array) -> dict[int, Array]:
         """Polylines from starts (n, d) to goals (n, d), by row, for the rows that have a way."""
         found: dict[int, Array] = {}
@@ -96,16 +109,17 @@ class DetourFinder:
             rows = np.setdiff1d(np.arange(len(starts)), list(found))
             if not len(rows):
                 break
-            lattice = self._lattice(padding)
-            ends = np.concatenate([starts[rows], goals[rows]])
-            first, last = lattice.entrances(self.walls, ends, 0.95 * self.radius).reshape(2, -1)
+            lattice, first, last = self._entered(padding, starts[rows], goals[rows])
             for k, way in lattice.ways(first, last).items():
                 found[int(rows[k])] = np.vstack([starts[rows[k]], way, goals[rows[k]]])
         return found
 
-    def _lattice(self, padding: float) -> _Lattice:
+    def _entered(self, padding: float, *ends: Array) -> tuple[_Lattice, Index, Index]:
+        """The lattice of that padding, and the entrances of the starts and of the goals."""
         if padding not in self._lattices:
             pad = padding * (self.high - self.low).max() + 4 * self.radius
             box = self.low - pad, self.high + pad
             self._lattices[padding] = _Lattice.draw(self.walls, *box, self.radius)
-        return self._lattices[padding]
+        lattice = self._lattices[padding]
+        first, last = (lattice.entrances(self.walls, x, 0.95 * self.radius) for x in ends)
+        return lattice, first, last

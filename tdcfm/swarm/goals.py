@@ -6,6 +6,7 @@ from tdcfm.marginals import Samples
 from tdcfm.marginals.constraint import Constraint
 from tdcfm.problem import Problem
 from tdcfm.swarm.arrays import Array, capped, close_pairs, norm, unit
+from tdcfm.swarm.assignment import matched
 from tdcfm.swarm.body import Body
 from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.walls import Walls
@@ -13,7 +14,6 @@ from tdcfm.swarm.walls import Walls
 _SPILL = 2.0  # radii by which a centre may lie outside the target
 _ROUNDS, _WIDENING = 900, 500  # in all, and until the whole spill is allowed
 _MOMENTUM = 0.8
-_BLOCK = 2048  # the most points matched exactly at once
 
 
 def target_points(problem: Problem, end: Constraint, bodies: int) -> Array:
@@ -81,20 +81,6 @@ def _even_choice(points: Array, count: int) -> Array:
     points, half = points[points[:, points.var(0).argmax()].argsort()], count // 2
     cut = max(len(points) * half // count, 1)
     return np.vstack([_even_choice(points[:cut], half), _even_choice(points[cut:], count - half)])
-
-
-def matched(points: Array, others: Array) -> Array:
-    """`others` in the order that brings each near its partner in `points`."""
-    from scipy.optimize import linear_sum_assignment
-    from scipy.spatial.distance import cdist
-
-    if len(points) <= _BLOCK:
-        return others[linear_sum_assignment(cdist(points, others, "sqeuclidean"))[1]]
-    axis, partners = others.var(0).argmax(), np.empty_like(points)
-    halves = (np.array_split(v[:, axis].argsort(), 2) for v in (points, others))
-    for ours, theirs in zip(*halves, strict=True):
-        partners[ours] = matched(points[ours], others[theirs])
-    return partners
 
 
 def _spread(

@@ -12,11 +12,12 @@ import torch
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.solution.solution import Solution
 from tdcfm.swarm.arrays import Array, norm
+from tdcfm.swarm.assignment import matched
 from tdcfm.swarm.body import Body
 from tdcfm.swarm.cells import TICKS, CellGraph
 from tdcfm.swarm.curves import stop_and_go
 from tdcfm.swarm.floor import floor_as_wall
-from tdcfm.swarm.goals import choose_goals, matched, same_points
+from tdcfm.swarm.goals import choose_goals, same_points
 from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.march import March, natural_speed, stride_for
 from tdcfm.swarm.movers import Movers

@@ -7,6 +7,7 @@ import numpy as np
 
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.swarm.arrays import Array, closest_approach, dot, near_misses, norm, unit
+from tdcfm.swarm.body import WALL_ROOM
 from tdcfm.swarm.floor import flying_height
 from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.movers import shifts
@@ -66,9 +67,15 @@ class WallPenalty:
         if self.wall.motion is not None:
             self._shift = shifts(self.wall, times)[:, None]
         steps = np.pad(norm(np.diff(x - self._shift, axis=0)), ((1, 1), (0, 0)))
-        # A chord between two samples with this much room clears any corner.
-        self._wanted = np.hypot(_MARGIN * self.radius, np.maximum(steps[:-1], steps[1:]) / 2)
-        room = self.push(x, np.zeros_like(x))
+        # A chord between two samples with this much room clears any corner, even where the shape
+        # understates its distance, as an intersection does at its edges.
+        combine = np.hypot if self.wall.shape.exact else np.add
+        self._wanted = combine(_MARGIN * self.radius, np.maximum(steps[:-1], steps[1:]) / 2)
+        room = self.push(x, force := np.zeros_like(x))
+        # In a gap, ask only for its middle: more would throw a sample from side to side.
+        tight = (self._room < self._wanted) & (self._room > _DEEP * self.radius)
+        wanted, found = self._wanted[tight], self._shape.room((x - self._shift + force)[tight])
+        self._wanted[tight] = np.clip((wanted + found) / 2, WALL_ROOM * self.radius, wanted)
         outside = (self._room > _DEEP * self.radius).all(0)
         self._clear[:, outside] = x[:, outside]
         return room / self.radius

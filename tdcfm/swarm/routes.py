@@ -20,7 +20,7 @@ class Routes:
 
     def __init__(self, times: Array, flow: Array, goals: Array, walls: Walls, body: Body) -> None:
         """Take the flow's paths (steps + 1, n, d), which pass at `times`, to `goals` (n, d)."""
-        self.goals, self.walls, self.body = goals, walls, body
+        self.goals, self.walls, self.body = goals.copy(), walls, body
         visited = np.concatenate([flow.min(0), flow.max(0), goals])
         self._detours = DetourFinder(walls, visited.min(0), visited.max(0), body.radius)
         gone = _distance_gone(flow)
@@ -30,10 +30,7 @@ class Routes:
         self._timetable = np.where(moving, gone / (gone[-1] + TINY), steady)
 
         lines = self._turn_to_goals(flow, gone)
-        longest = (gone[-1] + norm(goals - flow[-1])).max()
-        shape = (len(goals), max(int(longest / body.stride), 64))
-        self.points, self.length = np.empty((*shape, goals.shape[1])), np.empty(len(goals))
-        self.room, self.narrowest = np.empty(shape), np.empty(shape)
+        self.points, self.length = np.empty((len(goals), 0, goals.shape[1])), np.empty(len(goals))
         everyone = np.arange(len(goals))
         self._lay(everyone, lines)
         for _ in range(_RELAYINGS):
@@ -42,8 +39,13 @@ class Routes:
         self.blocked = everyone[~self._passable()]
 
     def take_detours(self, starts: Array) -> None:
-        """Give the `blocked` routes the shortest ways from their `starts` that are wide enough."""
-        for row in self.blocked[self.find_again(self.blocked, starts[self.blocked])][:1]:
+        """Give the `blocked` routes the shortest ways from their `starts` that are wide enough.
+
+        Their goals were chosen for ways that are closed, so they are assigned afresh.
+        """
+        rows = self.blocked
+        self.goals[rows] = self._detours.rematched(starts[rows], self.goals[rows])
+        for row in rows[self.find_again(rows, starts[rows])][:1]:
             raise no_way(row, starts, self.body.radius)
 
     def due(self, t: float) -> Array:
@@ -100,7 +102,16 @@ class Routes:
     def _lay(self, routes: Index, lines: list[Array]) -> None:
         from scipy.ndimage import minimum_filter1d
 
-        points = np.stack([_evenly(line, self.room.shape[1]) for line in lines])
+        longest = max(_distance_gone(line)[-1] for line in lines)
+        count = max(int(longest / self.body.stride), 64)
+        if count > 1.5 * self.points.shape[1]:  # too few points would cut the corners
+            every = list(self.points)
+            for route, line in zip(routes, lines, strict=True):
+                every[route] = line
+            routes, lines, shape = np.arange(len(every)), every, (len(every), count)
+            self.points = np.empty((*shape, self.goals.shape[1]))
+            self.room, self.narrowest = np.empty(shape), np.empty(shape)
+        points = np.stack([_evenly(line, self.points.shape[1]) for line in lines])
         along = unit(np.gradient(points, axis=1))
         along[:, [0, -1]] = 0
         dim = points.shape[-1]
