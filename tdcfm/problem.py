@@ -114,6 +114,11 @@ class Problem:
         """Whether agents react to each other."""
         return self.dynamics.uses_population or any(t.uses_population for t in self.fields.parts)
 
+    @property
+    def is_free(self) -> bool:
+        """Whether agents are Brownian and pay nothing but their effort."""
+        return not (self.terms or self.dynamics.has_drift)
+
     @cached_property
     def steps_for_motion(self) -> int:
         """The fewest steps that follow every moving obstacle; 1 if none moves."""

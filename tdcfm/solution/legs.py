@@ -53,6 +53,9 @@ class Legs(Policy):
         """Each leg's solution from its end to its start."""
         return tuple(leg.reversed() for leg in self.solutions)
 
+    def check_starts(self, x: Tensor, backward: bool) -> None:
+        self.solutions[-1 if backward else 0].policy.check_starts(x, backward)
+
     def drift(self, t: Time, x: Tensor, backward: bool) -> Tensor:
         legs = self.reversals if backward else self.solutions
         return self._ask(lambda k, s, x: legs[k].drift(s, x), t, x, backward)

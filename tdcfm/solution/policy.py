@@ -35,6 +35,9 @@ class Policy(ABC):
         """This policy on another device."""
         raise NotImplementedError(f"a {type(self).__name__} cannot change its device")
 
+    def check_starts(self, x: Tensor, backward: bool) -> None:  # noqa: B027
+        """Refuse starts (n, d) from which the policy knows no way."""
+
     @abstractmethod
     def drift(self, t: float, x: Tensor, backward: bool) -> Tensor:
         """f + sigma Z for a step from t onwards, or -f + sigma Z-hat for a step back from t."""

@@ -213,7 +213,9 @@ class Solution:
         given = None
         if not isinstance(n_or_starts, numbers.Real):
             given = self._points(n_or_starts, "starts")
-            self.problem.refuse_blocked(0.0, as_array(given, "starts"), "starts")
+            plain = as_array(given, "starts")
+            self.problem.refuse_blocked(0.0, plain, "starts")
+            self.policy.check_starts(plain, self.backward)
         n = as_count(n_or_starts if given is None else len(given), "the number of agents")
         if n * (times + 8) * self.problem.dim > MAX_NUMBERS:
             raise ValueError(

@@ -47,6 +47,8 @@ def solve(
 
         def tell(news: Progress) -> None:
             bar.total = news.total
+            if "gap" in news.figures:
+                bar.set_postfix_str(f"gap {news.figures['gap']:.2g} nats", refresh=False)
             bar.update(news.done - bar.n)
             if callback and leads:
                 callback(news)
