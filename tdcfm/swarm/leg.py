@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -31,9 +31,18 @@ if TYPE_CHECKING:
 
 _CAUTIONS = (1, 2, 3, 4)  # of each march, towards moving obstacles
 _STRIDES_A_PIECE = 3  # a piece of spline can round one corner, and a cell is about three radii
-_DRAFTING = 0.4  # of a smooth leg's work
+_SAMPLED, _DRAFTED = 0.25, 0.5  # shares of a smooth leg's work
+_FEW = 256  # bodies, for each of which a search for the shortest way is affordable
 
 Result = TypeVar("Result")
+
+
+class _Guess(NamedTuple):
+    """Paths (k, n, d) of points with no size, at `times` (k,), that end near `goals` (n, d)."""
+
+    times: Array
+    paths: Array
+    goals: Array
 
 
 @dataclass
@@ -74,7 +83,8 @@ class Leg:
             verify_lines(t, draft.frames, self.limits, self.obstacles)
             return t, draft.frames
 
-        return self._first(partial(finish, draft) for draft in self._safe_drafts(self.tell))
+        drafts = self._safe_drafts(self._stage(_SAMPLED, 1))
+        return self._first(partial(finish, draft) for draft in drafts)
 
     def curves(self, pieces: int) -> "PPoly":
         """Safe curves from rest to rest, in that many `pieces` if those are enough."""
@@ -98,18 +108,16 @@ class Leg:
         if flying or not self.walls.shapes:
             draft = self._along_routes()
             yield from (partial(self._smooth, draft, count) for count in (pieces, 2 * pieces))
-        for draft in self._safe_drafts(lambda share: self.tell(_DRAFTING * share)):
+        for draft in self._safe_drafts(self._stage(_SAMPLED, _DRAFTED)):
             fine = max(math.ceil((len(draft.frames) - 1) / draft.frames_a_piece) + 1, 4)
             for count in sorted({min(pieces, fine) if flying else fine, fine, 2 * fine}):
                 yield partial(self._smooth, draft, count)
             yield partial(self._stop_and_go, draft.frames, self.least)
 
     def _smooth(self, draft: Draft, pieces: int) -> "PPoly":
-        def tell(share: float) -> None:
-            self.tell(_DRAFTING + (1 - _DRAFTING) * share)
-
         # A draft dodges moving obstacles only on its own clock.
         least = max(draft.duration, self.least) if self.moving else self.least
+        tell = self._stage(_DRAFTED, 1)
         return smooth(draft, least, pieces, self.limits, self.obstacles, self.rng, tell)
 
     def _stop_and_go(self, frames: Array, least: float) -> "PPoly":
@@ -130,7 +138,8 @@ class Leg:
             except RuntimeError as fault:
                 self._faults.append(fault)
             if graph:
-                yield from self._cell_to_cell(graph, self._goals, tell)
+                goals = self.target if self.formation else self._flow.goals
+                yield from self._cell_to_cell(graph, goals, tell)
                 graph = None
 
     def _cell_to_cell(
@@ -142,16 +151,17 @@ class Leg:
             yield Draft(frames, max(least, self.least), TICKS)
 
     def _marched(self, caution: int, tell: Callable[[float], None]) -> Draft:
-        (times, flow), radius, speed = self._flow, self.limits.radius, self.limits.speed
+        guess = self._straight if self._few and not self.moving else self._flow
+        routes, radius, speed = self._routes(guess), self.limits.radius, self.limits.speed
+        routes.take_detours(self.starts)
         if not self.hurry:
-            speed = min(speed, natural_speed(times, flow, self._goals, self.moving, radius))
-        dt = stride_for(flow, radius) / speed
+            journey = routes.length.max() + radius
+            speed = min(speed, natural_speed(guess.times, guess.paths, journey, self.moving))
+        dt = routes.body.stride / speed
         if dt < self.least:  # let a step end on the horizon
             dt = self.least / math.ceil(self.least / dt)
-        body = Body(radius, speed * dt)
-        routes = Routes(times, flow, self._goals, self.walls, body)
-        routes.take_detours(self.starts)
-        movers = Movers(self.moving, self.walls, body, dt, caution)
+        routes.body = Body(radius, speed * dt)
+        movers = Movers(self.moving, self.walls, routes.body, dt, caution)
         frames = March(self.starts, routes, movers, self.rng).run(dt, self.hurry, tell)
         if self.exact:
             frames = np.concatenate([frames, matched(frames[-1], self.target)[None]])
@@ -159,40 +169,54 @@ class Leg:
 
     def _along_routes(self) -> Draft:
         """Each body on its own route, whoever else is there."""
-        radius, routes = self.limits.radius, None
-        if self.formation and not self.priced:
-            goals = matched(self.starts, self.target) if self.exact else self._goals
-            # A line through the very middle of an obstacle would have no side to pass on.
-            middle = (self.starts + goals) / 2
-            middle += 1e-3 * norm(goals - middle)[:, None] * self.rng.normal(size=goals.shape)
-            lines = np.stack([self.starts, middle, goals])
-            body = Body(radius, stride_for(lines, radius))
-            routes = Routes(np.arange(3.0), lines, goals, self.walls, body)
-        if routes is None or len(routes.blocked):
-            body = Body(radius, stride_for(self._flow[1], radius))
-            routes = Routes(*self._flow, self._goals, self.walls, body)
-            routes.take_detours(self.starts)
-        horizon, shares = self.solution.problem.horizon, np.linspace(0, 1, routes.points.shape[1])
-        frames, everyone = routes.points.transpose(1, 0, 2).copy(), np.arange(len(self.starts))
+        routes = self._routes(self._straight) if self.formation and not self.priced else None
+        if routes is None or (len(routes.blocked) and not self._few):
+            routes = self._routes(self._flow)
+        routes.take_detours(self.starts)
+        frames = routes.points.transpose(1, 0, 2).copy()
         if self.priced:
-            frames = routes.at(everyone, np.stack([routes.due(s * horizon) for s in shares]))[0]
+            times = np.linspace(0, self.solution.problem.horizon, len(frames))
+            places = np.stack([routes.due(t) for t in times])
+            frames = routes.at(np.arange(len(self.starts)), places)[0]
         frames[0], frames[-1] = self.starts, routes.goals
         return Draft(frames, self.least, gentle=not self.priced)
 
+    def _routes(self, guess: _Guess) -> Routes:
+        body = Body(self.limits.radius, stride_for(guess.paths, self.limits.radius))
+        return Routes(*guess, self.walls, body)
+
+    @property
+    def _few(self) -> bool:
+        """Whether the shortest ways are the best, and are quicker to find than the flow."""
+        return self.formation and not self.priced and len(self.starts) <= _FEW
+
     @cached_property
-    def _flow(self) -> tuple[Array, Array]:
-        """The times (k,) and places (k, n, d) of the solution's noise-free paths."""
-        paths = self.solution.sample(self.starts, noise=False, seed=int(self.rng.integers(2**62)))
+    def _straight(self) -> _Guess:
+        """The straight lines of least squared length."""
+        goals = self._goals_near(self.starts)
+        # A line through the very middle of an obstacle would have no side to pass on.
+        aside = 1e-3 * norm(goals - self.starts)[:, None] * self.rng.normal(size=goals.shape)
+        lines = np.stack([self.starts, (self.starts + goals + aside) / 2, goals])
+        return _Guess(np.linspace(0, self.solution.problem.horizon, 3), lines, goals)
+
+    @cached_property
+    def _flow(self) -> _Guess:
+        """The solution's noise-free paths."""
+        tell, seed = self._stage(0, _SAMPLED), int(self.rng.integers(2**62))
+        paths = self.solution.sample(
+            self.starts, noise=False, seed=seed, observe=lambda k, *_: tell(k / self.solution.steps)
+        )
         times, flow = (v.detach().to("cpu", torch.float64).numpy() for v in (paths.t, paths.x))
         if not np.isfinite(flow).all():
             raise ValueError("the solution's flow is not finite from these starts; see its report")
         flow[0] = self.starts
-        return times, flow
+        return _Guess(times, flow, self._goals_near(flow[-1]))
 
-    @cached_property
-    def _goals(self) -> Array:
-        """The goal (n, d) that the flow gives each body."""
-        ends = self._flow[1][-1]
+    def _goals_near(self, ends: Array) -> Array:
         if self.exact:
             return matched(ends, self.target)
         return choose_goals(ends, self.target, self.walls, self.limits, self.rng)
+
+    def _stage(self, first: float, last: float) -> Callable[[float], None]:
+        """`tell` for the stage of the work that lies between those two shares."""
+        return lambda share: self.tell(first + (last - first) * share)

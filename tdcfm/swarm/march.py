@@ -122,12 +122,9 @@ class March:
         self.efforts.review(pairs, heading, stuck, headway, walled, dire)
 
 
-def natural_speed(
-    times: Array, flow: Array, goals: Array, moving: Sequence[Obstacle], radius: float
-) -> float:
-    """A top speed at which bodies can keep up with the flow, catch up, and outrun obstacles."""
+def natural_speed(times: Array, flow: Array, journey: float, moving: Sequence[Obstacle]) -> float:
+    """A top speed to keep up with the flow, end the longest `journey`, and outrun obstacles."""
     moves = norm(np.diff(flow, axis=0))
-    journey = (moves.sum(0) + norm(goals - flow[-1])).max() + radius
     speeds = [journey / times[-1], np.quantile(moves / np.diff(times)[:, None], 0.95)]
     for obstacle in moving:
         track = shifts(obstacle, times)
