@@ -218,6 +218,14 @@ def test_distance_from_exact_is_girsanovs(backward):
     assert found.flow_sliced_w1 == pytest.approx(0.5, rel=0.3)
 
 
+def test_distance_from_exact_adds_up_over_legs():
+    problem = Problem(gaussian([0]), gaussian([1]), horizon=2, waypoints={1: gaussian([3])})
+    exact = tdcfm.solve(problem, GridSolver())
+    legs = tuple(replace(leg, policy=Wiggled(leg.policy)) for leg in exact.legs)
+    wrong = replace(exact, policy=replace(exact.policy, solutions=legs))
+    assert tdcfm.distance_from_exact(wrong, exact, n=4000).kl == pytest.approx(0.5, abs=0.07)
+
+
 def test_distance_from_exact_refuses_the_answer_to_another_problem():
     a, b = (tdcfm.solve(Problem(gaussian([0]), gaussian([x])), GridSolver()) for x in (1, 2))
     with pytest.raises(ValueError, match="another problem"):

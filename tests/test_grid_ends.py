@@ -12,6 +12,7 @@ from tdcfm import GridSolver, Problem, gaussian
 from tdcfm.geometry import Box, Disc, FloorPlan, OccupancyMap, Polygon
 from tdcfm.interactions import Obstacle
 from tdcfm.sde import Brownian
+from tdcfm.solvers.grid.survey import survey
 
 
 def endings(solution, goals, n, noise):
@@ -65,6 +66,23 @@ def test_one_point_in_a_sealed_room_is_named(end):
     ends[int(end == "target"), 41] = 0, 3
     with pytest.raises(ValueError, match=rf"row 41 of the {end}, at \(0, 3\)"):
         tdcfm.solve(Problem(*ends, Obstacle(moat)), GridSolver())
+
+
+def test_a_later_start_in_a_sealed_room_is_named():
+    moat = Obstacle(Disc([0, 1.5], 0.8) & ~Disc([0, 1.5], 0.6))
+    solution = tdcfm.solve(
+        Problem(gaussian([-3, 0], 0.3), gaussian([3, 0], 0.3), moat), GridSolver()
+    )
+    with pytest.raises(ValueError, match=r"row 1 of the starts, at \(0, 1.5\)"):
+        solution.sample([[-3, 0], [0, 1.5]])
+
+
+def test_a_narrow_door_is_found_beside_a_long_way_round():
+    wall = Obstacle(Box([0, -20], [0.1, 0.23]) | Box([0, 0.47], [0.1, 20]))
+    problem = Problem(gaussian([-2, 0], 0.3), gaussian([2, 0], 0.3), wall, Brownian(0.4))
+    found = survey(problem, 0.16)
+    assert found.length < 6
+    assert 0.06 < found.half_width < 0.15
 
 
 def test_far_points_and_heavy_tails_do_not_stretch_the_mesh():

@@ -15,7 +15,7 @@ from tdcfm.sde import Brownian
 from tdcfm.solvers.choice import default_solver
 from tdcfm.solvers.grid.diffusion import Diffusion, padded
 from tdcfm.solvers.grid.mesh import Mesh
-from tdcfm.solvers.grid.survey import require_a_way
+from tdcfm.solvers.grid.survey import survey
 
 LEFT, RIGHT = gaussian([-2, 0], 0.3), gaussian([2, 0], 0.3)
 
@@ -112,5 +112,6 @@ def test_a_target_that_cannot_be_reached_is_refused():
         tdcfm.solve(journey(rooms(door=0.05)))  # the clearance closes it
     moat = Disc([2, 0], 1.6) & ~Disc([2, 0], 1.5)
     with pytest.raises(ValueError, match="target cannot be reached"):
-        require_a_way(Problem(LEFT, RIGHT, Obstacle(moat)))
-    require_a_way(Problem(LEFT, RIGHT, Obstacle(Box([0, -30], [0.01, 30]))))  # a long way round
+        tdcfm.solve(Problem(LEFT, RIGHT, Obstacle(moat)), GridSolver())
+    way_round = survey(Problem(LEFT, RIGHT, Obstacle(Box([0, -30], [0.01, 30]))), 1.0)
+    assert 58 < way_round.length < 70

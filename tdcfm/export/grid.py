@@ -16,7 +16,7 @@ class GridDrift:
     """f + sigma^2 grad Y, or -f + sigma^2 grad Y-hat if `backward`, at forward time."""
 
     def __init__(self, policy: GridPolicy, backward: bool) -> None:
-        if policy.layout.heat > 1:
+        if policy.layout.temperature > 1:
             raise ValueError(
                 "this grid solution is that of a larger sigma, so it is not exported: raise sigma, "
                 "or give GridSolver a smaller spacing"

@@ -51,7 +51,7 @@ PARTS = {
 }
 
 # Arguments that older files hold under another name.
-RENAMED = {"Solution": {"plan": "policy"}}
+RENAMED = {"Solution": {"plan": "policy"}, "Layout": {"heat": "temperature"}}
 
 # For each torch distribution: the arguments that rebuild it.
 DISTRIBUTIONS = {

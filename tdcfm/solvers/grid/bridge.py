@@ -9,7 +9,11 @@ from tdcfm.solvers.grid.mesh import NOTHING, Array, alive
 
 
 class Bridge:
-    """The paths that start with the weight exp(`start`), feel `field` and end on the target."""
+    """The Schrödinger potentials Y and Y-hat, whose sum is the log-density, at every instant.
+
+    Y-hat starts as `start` and is carried forward through `field`. Y ends as log p_T - Y-hat, so
+    that the target is met, and is carried back. With `extend`, both reach beyond their ends.
+    """
 
     def __init__(self, chain: Chain, start: Array, field: Array | None, extend: bool) -> None:
         self.chain, self.start, self.field = chain, start, field

@@ -1,4 +1,4 @@
-"""Brownian motion on a mesh, weighted by exp(-cost): the chain that the bridge reweights."""
+"""The Feynman-Kac chain: Brownian motion on a mesh, with each path weighted by exp(-cost)."""
 
 import copy
 import itertools
@@ -29,7 +29,10 @@ Steps = Callable[[int], Diffusion]
 class Chain:
     """Carries Y back and Y-hat forward through the steps of a layout.
 
-    Both leave out the cost of their own instant, so that log mass = Y + Y-hat - cost.
+    Each step is Y_k = log K exp(Y_{k+1} - cost_{k+1}), or its adjoint for Y-hat, where K is the
+    Gaussian kernel split by axes. Both potentials leave out the cost of their own instant, so
+    that log mass = Y + Y-hat - cost.
+
     A `field` (instants, channels, nodes) holds the cost other than obstacles, in nats; its other
     channels, if there is a base drift, hold each step's displacement in step noises.
     """
@@ -51,7 +54,7 @@ class Chain:
 
     def wary(self, steps: int) -> "Chain":
         """The same chain, where being near a weighted wall costs what one of `steps` risks."""
-        noise = math.sqrt(sum(self.layout.variance) / self.layout.heat / steps)
+        noise = math.sqrt(sum(self.layout.variance) / self.layout.temperature / steps)
         twin = copy.copy(self)
         twin._wary_of, twin._tolls = _WARINESS * noise, {}
         return twin
@@ -102,7 +105,7 @@ class Chain:
         if key not in self._tolls:
             toll = np.zeros(self.mesh.size, np.float32)
             for obstacle in weighted:
-                nats = (obstacle.weight or 0) * span / self.layout.heat
+                nats = (obstacle.weight or 0) * span / self.layout.temperature
                 share = self._covered(obstacle, k)
                 toll -= np.log(1 - share + share * math.exp(-np.clip(nats, -_DEAREST, _DEAREST)))
                 if self._wary_of and obstacle.is_wall(self.problem.horizon):
@@ -135,7 +138,7 @@ class Chain:
             crowd = self.population(k, log_mass(k))
             if k and problem.fields.parts:
                 cost = problem.field_cost(t, nodes, crowd).numpy()
-                field[k, 0] = cost * (self._spans[k] / layout.heat)
+                field[k, 0] = cost * (self._spans[k] / layout.temperature)
             if problem.dynamics.has_drift:
                 dt = layout.times[k + 1] - t
                 drift = problem.base_drift(t + max(dt - own_step, 0) / 2, nodes, crowd).numpy()
@@ -160,8 +163,10 @@ class Chain:
     def _risk(self, wall: Obstacle, k: int) -> Array:
         from scipy.special import ndtr
 
-        left = signed_distance(self.problem, wall, self.layout.times[k], self.mesh.points.numpy())
-        return ndtr(-left / self._wary_of)
+        distance = signed_distance(
+            self.problem, wall, self.layout.times[k], self.mesh.points.numpy()
+        )
+        return ndtr(-distance / self._wary_of)
 
     def _paid(self, now: Array, k: int, field: Array | None) -> Array:
         if 0 < k < self.layout.steps and (self._has_toll or field is not None):

@@ -1,6 +1,7 @@
 """How far any solution of a planar problem is from the exact one."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -58,6 +59,8 @@ def distance_from_exact(
     True
     """
     n = as_count(n, "n", least=2)
+    if len(solution.legs) > 1:
+        return _over_legs(solution, exact, n, seed)
     if exact is None:
         problem = solution.problem.reversed() if solution.backward else solution.problem
         exact = GridSolver(margin=0).solve(replace(problem, steps=solution.steps), Run())
@@ -83,12 +86,30 @@ def distance_from_exact(
         )
 
 
+def _over_legs(solution: Solution, exact: Solution | None, n: int, seed: int) -> DistanceFromExact:
+    """Each leg starts from its waypoint, so by the chain rule the legs' divergences add."""
+    exacts: Sequence[Solution | None] = [None] * len(solution.legs)
+    if exact is not None:
+        exacts = (exact if exact.backward == solution.backward else exact.reversed()).legs
+    if len(exacts) != len(solution.legs):
+        raise ValueError("exact solves another problem: its waypoints differ")
+    pairs = zip(solution.legs, exacts, strict=True)
+    legs = [distance_from_exact(*pair, n=n, seed=seed + k) for k, pair in enumerate(pairs)]
+    return DistanceFromExact(
+        sum(leg.kl for leg in legs),
+        math.hypot(*(leg.kl_error for leg in legs)),
+        1 - math.prod(1 - leg.hit_share for leg in legs),
+        sum(leg.log_density_error for leg in legs) / len(legs),
+        max(leg.flow_sliced_w1 for leg in legs),
+    )
+
+
 def _aligned(solution: Solution, exact: Solution) -> tuple[Solution, GridPolicy]:
     """`exact` in the direction of `solution`, once it is known to be fit for the job."""
     policy = exact.policy
     if not isinstance(policy, GridPolicy) or policy.layout.margin > 0:
         raise ValueError("exact must come from solve(problem, GridSolver(margin=0))")
-    if policy.layout.heat > 1 or exact.diagnostics.get("diverged"):
+    if policy.layout.temperature > 1 or exact.diagnostics.get("diverged"):
         raise ValueError(
             "the grid did not resolve this problem: solve it with more steps or a smaller "
             "GridSolver(spacing=...), and pass that as exact"

@@ -1,4 +1,4 @@
-"""Gaussian smoothing of logarithms, which neither underflows nor passes a closed node.
+"""The heat kernel in the log domain, with absorbing walls.
 
 Each line of the mesh falls into runs of open nodes, and each run into blocks. A block's
 neighbourhood is shifted by its own maximum, exponentiated and multiplied by the kernel, so only

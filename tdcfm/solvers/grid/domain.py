@@ -69,12 +69,12 @@ class Domain:
     def _closed(self, walls: Sequence[Obstacle], distances: Sequence[Array]) -> Array:
         mesh, skin = self.mesh, _SKIN * self.noise
         closed = np.zeros(mesh.size, bool)
-        for wall, left in zip(walls, distances, strict=True):
-            near = left + wall.clearance <= 1.001 * mesh.half_diagonal
+        for wall, distance in zip(walls, distances, strict=True):
+            near = distance + wall.clearance <= 1.001 * mesh.half_diagonal
             if wall.weight is None or not skin:
-                closed |= near | (left < self._setback)
+                closed |= near | (distance < self._setback)
                 continue
-            core, span = ~mesh.grown(left > 0, skin), 2.5 * skin + 2 * mesh.spacing
+            core, span = ~mesh.grown(distance > 0, skin), 2.5 * skin + 2 * mesh.spacing
             thin = near & ~mesh.grown(core, span)
             closed |= core | (near & mesh.grown(thin, span))
         return closed
@@ -82,9 +82,9 @@ class Domain:
     def covered(self, obstacle: Obstacle, t: float) -> Array:
         """The share of each node's cell that is inside `obstacle`."""
         mesh, nodes = self.mesh, self.mesh.points.numpy()
-        left = signed_distance(self.problem, obstacle, t, nodes)
-        share = (left < 0).astype(float)
-        (cut,) = (np.abs(left) < mesh.half_diagonal).nonzero()
+        distance = signed_distance(self.problem, obstacle, t, nodes)
+        share = (distance < 0).astype(float)
+        (cut,) = (np.abs(distance) < mesh.half_diagonal).nonzero()
         steps = ((np.arange(_SUBCELLS) + 0.5) / _SUBCELLS - 0.5) * mesh.spacing
         probes = nodes[cut, None] + np.array(list(itertools.product(steps, repeat=mesh.dim)))
         if len(cut):
@@ -101,8 +101,8 @@ class Domain:
         moved = x[doubtful]
         for wall in self.walls:
             points = torch.from_numpy(moved).to(self.problem.dtype)
-            left, normal = (part.numpy() for part in wall.distance_and_normal(0.0, points))
-            moved = moved + np.maximum(self.offset(wall) - left, 0)[:, None] * normal
+            distance, normal = (part.numpy() for part in wall.distance_and_normal(0.0, points))
+            moved = moved + np.maximum(self.offset(wall) - distance, 0)[:, None] * normal
         near, share = self.mesh.corners(moved)
         usable = self.open[near]
         share = (share + 1e-9) * np.where(usable.any(0), usable, True)

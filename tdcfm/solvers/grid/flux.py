@@ -1,4 +1,4 @@
-"""The velocity that moves exactly the mass that the chain moves.
+"""The finite-volume velocity v = J / rho, where the flux J solves d rho / dt + div J = 0.
 
 A crowd rounds a corner in a layer that is thinner than a cell. Gradients are too rough there to
 keep noise-free agents in their order, but the flux through each cell's sides is exact.

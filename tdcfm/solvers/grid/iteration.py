@@ -21,7 +21,7 @@ _MOST_FIELD_SWEEPS, _PATIENCE = 400, 40
 _PROBES = 300_000  # of a field's values, from which the acceleration judges it
 
 
-class Mixer:
+class Anderson:
     """Anderson's acceleration of a fixed-point iteration on a list of arrays."""
 
     def __init__(self, memory: int) -> None:
@@ -54,11 +54,14 @@ class Mixer:
 def balance(
     chain: Chain, y: Array, field: Array | None, steps: Steps | None, tolerance: float, tell: Tell
 ) -> Array:
-    """Y-hat at the first instant, from a guess `y` of Y there. `steps` may leave nodes out."""
+    """Sinkhorn's iteration: Y-hat_0 = log p_0 - Y_0 and Y_T = log p_T - Y-hat_T, in turn.
+
+    Returns Y-hat at the first instant, from a guess `y` of Y there. `steps` may leave nodes out.
+    """
     # An end's far tail may then have no way to go, and would take a wild potential to find one.
     source, target = map(bulk, chain.ends) if steps else chain.ends
     steps = steps or chain.everywhere
-    y, mixer, held = y.copy(), Mixer(8), alive(source)
+    y, mixer, held = y.copy(), Anderson(8), alive(source)
     masses, best, safe = (np.exp(source), np.exp(target)), -math.inf, y
     before = None
     for _ in range(_MOST_SWEEPS):
@@ -68,7 +71,7 @@ def balance(
         # A plain step never lowers the dual objective. If a mixed one did, take the plain one.
         dual = sum(m @ (p * alive(p)) for m, p in zip(masses, (start, end), strict=True))
         if dual < best - tolerance:
-            y, mixer, best, before = safe.copy(), Mixer(8), -math.inf, None
+            y, mixer, best, before = safe.copy(), Anderson(8), -math.inf, None
             continue
         (new,) = deque(chain.backward(end, field, steps), maxlen=1)
         error = miss(source, start, new)
@@ -88,9 +91,12 @@ def balance(
 def settle(
     chain: Chain, y: Array, field: Array, tolerance: float, tell: Tell
 ) -> tuple[Array, Array]:
-    """Y-hat at the first instant, and the field that the crowd makes when it feels that field."""
+    """A damped Picard iteration, field += damping (F(rho) - field), at each Sinkhorn sweep.
+
+    Returns Y-hat at the first instant, and the field that the crowd makes when it feels that field.
+    """
     source = chain.ends[0]
-    y, mixer, held = y.copy(), Mixer(6 if field.size < 1e7 else 3), alive(source)
+    y, mixer, held = y.copy(), Anderson(6 if field.size < 1e7 else 3), alive(source)
     damping, best = 0.0, (math.inf, 0, y, field)
     for sweep in range(_MOST_FIELD_SWEEPS):
         bridge = Bridge(chain, quotient(source, y), field, extend=False)

@@ -16,16 +16,16 @@ FASTEST = 12.0  # step noises a step: a Gaussian's tail at twice that still fits
 class Layout:
     """A mesh, and the `times` of the fields on it, with the `variance` of each step between them.
 
-    The crowd moves at most `pace` times a step's variance. `heat` above 1 means that the variance
-    is that many times the problem's. Walls to keep out of stand `margin` further out. With
-    `blurred_ends`, as in files of version 1, points are spread over the gaps between them.
+    The crowd moves at most `pace` times a step's variance, which is `temperature` times the
+    problem's own. Walls to keep out of stand `margin` further out. With `blurred_ends`, as in
+    files of version 1, points are spread over the gaps between them.
     """
 
     mesh: Mesh
     times: tuple[float, ...]
     variance: tuple[float, ...]
     pace: float
-    heat: float = 1.0
+    temperature: float = 1.0
     margin: float = 0.0
     blurred_ends: bool = True
 
@@ -69,7 +69,9 @@ class Layout:
     def hotter(self) -> "Layout":
         """The same nodes and instants, with twice the noise."""
         variance = tuple(4 * v for v in self.variance)
-        return replace(self, variance=variance, pace=self.pace / 4, heat=4 * self.heat)
+        return replace(
+            self, variance=variance, pace=self.pace / 4, temperature=4 * self.temperature
+        )
 
     def coarser(self, hotter: bool) -> "Layout":
         """Twice the spacing, with twice the noise or else a quarter of the steps."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tdcfm.density.population import Population
 from tdcfm.interactions.safety import KEEP_OUT_MARGIN, SafetyFilter
+from tdcfm.marginals.constraint import name_row
 from tdcfm.problem import Problem
 from tdcfm.solution.policy import Policy
 from tdcfm.solvers.grid.atoms import AtomPotential
@@ -18,7 +19,7 @@ from tdcfm.solvers.grid.bridge import Bridge
 from tdcfm.solvers.grid.chain import Chain
 from tdcfm.solvers.grid.flux import Flux
 from tdcfm.solvers.grid.layout import Layout
-from tdcfm.solvers.grid.mesh import Array
+from tdcfm.solvers.grid.mesh import Array, alive
 from tdcfm.solvers.grid.reader import EMPTY, Blend, Reader
 
 _NEAR = 8.0  # nodes from a wall, up to which the flux sets the velocity
@@ -73,7 +74,7 @@ class GridPolicy(Policy):
         safety, sign = self.safety(backward), -1 if backward else 1
         now = safety.clock.horizon - t if backward else t
         variance = safety.clock.variance[safety.clock.step_at(now)]
-        if self.layout.heat > 1:
+        if self.layout.temperature > 1:
             # The flow plus half the score keeps the mesh's densities under any noise.
             half = sign * safety.clock.dt / 2
             middle = min(max(t + half, 0.0), safety.clock.horizon)
@@ -86,9 +87,9 @@ class GridPolicy(Policy):
         return self._filtered(partial(safety.drift, now), x, drift, reach)
 
     def velocity(self, t: float, x: Tensor) -> Tensor:
-        clock, half, points = self._filter.clock, self.layout.heat / 2, _array(x)
+        clock, half, points = self._filter.clock, self.layout.temperature / 2, _array(x)
         variance = clock.variance[clock.step_at(t)]
-        if self._atoms == (None, None):
+        if not any(self._atoms):
             slope = self.exact.slope(self.factors(t, half, -half), points)
         else:
             slope = 2 * half * self._flow_between_atoms(t, x)
@@ -102,7 +103,7 @@ class GridPolicy(Policy):
     def log_density(self, t: float, x: Tensor) -> Tensor:
         log_mass = self.exact.value(self.exact.blend("mass", t), _array(x))
         result = _like(log_mass - self.layout.mesh.log_volume, x)
-        span = float(np.interp(t, self.layout.times, self.layout.spans)) / self.layout.heat
+        span = float(np.interp(t, self.layout.times, self.layout.spans)) / self.layout.temperature
         for obstacle in self.problem.obstacles:
             if obstacle.weight is None:
                 result = result - EMPTY * obstacle.shape.contains(obstacle.local(t, x)).to(x)
@@ -112,7 +113,7 @@ class GridPolicy(Policy):
 
     def value(self, t: float, x: Tensor, backward: bool) -> Tensor:
         # The cost of the instant itself is shared, so that the two values sum to the log-density.
-        weight = self.layout.heat * (1 - 2 * backward)
+        weight = self.layout.temperature * (1 - 2 * backward)
         lead = self.exact.blend("y", t, weight) + self.exact.blend("y_hat", t, -weight)
         return (self.log_density(t, x) + _like(self.exact.value(lead, _array(x)), x)) / 2
 
@@ -120,6 +121,18 @@ class GridPolicy(Policy):
         if not self.problem.uses_population:
             return None
         return self._crowd(max(self.layout.between(t), key=lambda pair: pair[1])[0])
+
+    def check_starts(self, x: Tensor, backward: bool) -> None:
+        chain, points = self.exact.bridge.chain, _array(x)
+        domain, node = chain.domain, chain.domain.node_of(points)
+        served = domain.parts[alive(chain.ends[not backward])]
+        cut_off = ~np.isin(domain.parts[node], served) | domain.separates(points, node)
+        if cut_off.any():
+            raise ValueError(
+                f"walls cut {name_row(x, int(cut_off.argmax()), 'starts')} off from the target, or "
+                "leave it only a way that the grid does not hold; move it, or solve with these "
+                "starts as the source"
+            )
 
     def safety(self, backward: bool) -> SafetyFilter:
         """The safety filter for one direction, on that direction's own clock."""
@@ -164,7 +177,7 @@ class GridPolicy(Policy):
         """Of the noise from t to the end which agents are heading for; at least half a step's."""
         spent = self.layout.spent
         left = float(np.interp(t, self.layout.times, spent if backward else spent[-1] - spent))
-        return max(left, self._filter.clock.variance[backward - 1] * self.layout.heat / 2)
+        return max(left, self._filter.clock.variance[backward - 1] * self.layout.temperature / 2)
 
     def factors(self, t: float, of_y: float, of_y_hat: float) -> Blend:
         # Each factor is as rough as its end at that end's own instant, so that one is left out.

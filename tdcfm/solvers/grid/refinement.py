@@ -28,7 +28,7 @@ def first_guess(chain: Chain, earlier: Bridge | None) -> tuple[Array, Array | No
         return np.zeros(chain.mesh.size), field
     before = earlier.chain.layout
     nodes, weights = earlier.chain.domain.around(chain.mesh.points.numpy())
-    y = _cooled(earlier, before.heat / layout.heat)
+    y = _cooled(earlier, before.temperature / layout.temperature)
     y = y[before.mesh.nearest_of(alive(y))]
     if reacts and field is not None and earlier.field is not None:
         weights = weights.astype(np.float32)
@@ -62,7 +62,9 @@ def _cooled(earlier: Bridge, factor: float) -> Array:
 def _units(layout: Layout, k: int, channels: int) -> Array:
     """What a cost of 1 and a drift of 1 come to in a field."""
     move = (layout.times[k + 1] - layout.times[k]) / math.sqrt(layout.variance[k])
-    return np.array([layout.spans[k] / layout.heat] + [move] * (channels - 1), np.float32)[:, None]
+    return np.array([layout.spans[k] / layout.temperature] + [move] * (channels - 1), np.float32)[
+        :, None
+    ]
 
 
 def near(chain: Chain, earlier: Bridge) -> Steps | None:

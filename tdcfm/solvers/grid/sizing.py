@@ -22,7 +22,8 @@ _AISLES = 1.6e7  # the same, past which a map of cells gets as few nodes as its 
 _FEWEST_STEPS = 24
 _STIFFEST = 1e4  # the ends' variance over the noise's, up to which the iteration converges
 _SETTLED = 300.0  # the same ratio, past which the densities hardly change
-_NODES_OF_ROOM, _NOISES_OF_ROOM = 3.2, 7.0  # between the middle of a passage and its walls
+_NOISES_ACROSS = KEEP_OUT_MARGIN + 2.8  # from a passage's wall to its middle: room to be noisy
+_NODES_ACROSS = 3.2  # in the same width, so that one is open beyond that margin on any mesh
 _CORNERING, _HASTY = 3.0, 5.0  # step noises a step among walls: the aim, and the limit
 _EASY = 50.0  # nats for the longest way, up to which the iteration needs no start
 _LONGEST = 3.0  # nodes: the noise and the move of a step that joins others to save work
@@ -55,11 +56,11 @@ def default_spacing(problem: Problem, survey: Survey) -> float:
     for end, spread in zip((problem.source, problem.target), survey.spreads, strict=True):
         if not isinstance(end, Samples) and spread > costing(_DEAR, steps) / 2:
             spacing = min(spacing, max(spread, costing(_DEAR, steps)))
-    spacing = min(spacing, survey.room / _NODES_OF_ROOM, (survey.high - survey.low).max() / 64)
+    spacing = min(spacing, survey.half_width / _NODES_ACROSS, (survey.high - survey.low).max() / 64)
     # Nodes on the walls and middle lines of a map's cells keep every aisle open, however few.
     for parts in range(2, int(survey.cell / spacing) + 1, 2):
         aligned = survey.cell / parts
-        fits = aligned / 2 <= survey.room and _hurry(survey, aligned) <= _HASTY
+        fits = aligned / 2 <= survey.half_width and _hurry(survey, aligned) <= _HASTY
         if fits and _work(survey, survey.cell / (parts + 2)) > _AISLES < _work(survey, spacing):
             return aligned
     return float(spacing)
@@ -71,7 +72,7 @@ def clock_steps(problem: Problem, survey: Survey, spacing: float) -> int:
         return problem.steps
     needed: float = max(_field_steps(problem, survey), problem.steps_for_motion)
     if problem.free_space.keep_out.walls:
-        threading = _steps_for(survey, survey.room / _NOISES_OF_ROOM)
+        threading = _steps_for(survey, survey.half_width / _NOISES_ACROSS)
         parking = min(_steps_for(survey, survey.berth / KEEP_OUT_MARGIN), _ENOUGH_STEPS)
         needed = max(needed, threading, parking, 1.3 * survey.length / spacing)
     steps = min(USUAL_STEPS * math.ceil(needed / USUAL_STEPS), MAX_STEPS)
@@ -105,13 +106,17 @@ def _steps_for(survey: Survey, noise: float) -> float:
 def default_margin(problem: Problem, survey: Survey, spacing: float, steps: int) -> float:
     """The distance at which steps are held off a wall, as far as passages leave room for it."""
     wanted = KEEP_OUT_MARGIN * math.sqrt(survey.variance / steps)
-    if _keeps_out(problem) and wanted > 1.2 * survey.room:
+    if _keeps_out(problem) and wanted > 1.2 * survey.half_width:
         warnings.warn(
             f"with {steps} steps, one step's noise is too large for the narrowest passage, so "
             "noisy agents may stall before it; leave the problem's steps out, or raise them",
             stacklevel=2,
         )
-    return max(min(wanted, survey.room - 1.2 * spacing), 0.0) * _keeps_out(problem)
+    # A passage must keep an open node, which only an aligned mesh is sure to have in its middle.
+    parts = survey.cell / spacing
+    is_aligned = parts and math.isclose(parts, 2 * round(parts / 2))
+    slack = 0.1 * survey.half_width if is_aligned else 1.2 * spacing
+    return max(min(wanted, survey.half_width - slack), 0.0) * _keeps_out(problem)
 
 
 def finest_layout(
@@ -127,17 +132,20 @@ def finest_layout(
         min(steps, _FEWEST_STEPS) * least,
     )
     total = survey.variance if total < survey.variance * (1 + 1e-6) else total
-    heat, longest = total / survey.variance, _LONGEST * spacing
+    temperature, longest = total / survey.variance, _LONGEST * spacing
     thrifty = 0.0 if problem.steps else total * mesh.size / (2 * _DEAR)
     least = max(least, min(thrifty, longest**2, longest * total / (survey.length + longest)))
-    times, variance = merged(tuple(clock.times), tuple(heat * v for v in clock.variance), least)
-    return Layout(mesh, times, variance, survey.length / total, heat, margin, False)
+    times, variance = merged(
+        tuple(clock.times), tuple(temperature * v for v in clock.variance), least
+    )
+    pace = survey.length / total
+    return Layout(mesh, times, variance, pace, temperature, margin, blurred_ends=False)
 
 
 def ladder(layout: Layout, survey: Survey) -> list[Layout]:
-    """Layouts from coarse to `layout` itself, each of which gives the next its start."""
+    """Multiscale epsilon-scaling: layouts up to `layout`, each of which starts the next."""
     layouts = [layout]
-    while min(layout.mesh.shape) > 24 and layout.mesh.spacing < 0.6 * survey.room:
+    while min(layout.mesh.shape) > 24 and layout.mesh.spacing < 0.6 * survey.half_width:
         # Sinkhorn's iteration crawls where the noise is small beside the ends.
         stiff = math.prod(survey.spreads) > 16 * sum(layout.variance)
         fast = layout.steps < 3 * _FEWEST_STEPS or layout.pace * layout.noise > FASTEST / 2
@@ -147,7 +155,8 @@ def ladder(layout: Layout, survey: Survey) -> list[Layout]:
         layouts.insert(0, layout)
     # Where passages allow no coarser mesh, epsilon-scaling goes on alone.
     if len(layouts) == 1 or any(end.is_atomic for end in survey.ends):
-        if 2 * layout.mesh.spacing == survey.cell and 2 * layout.mesh.half_diagonal < survey.room:
+        mesh = layout.mesh
+        if 2 * mesh.spacing == survey.cell and 2 * mesh.half_diagonal < survey.half_width:
             layout = layout.coarser(hotter=False)  # aisles of two cells have corners in the middle
             layouts.insert(0, layout)
         while survey.length**2 / (2 * sum(layout.variance)) > _EASY:

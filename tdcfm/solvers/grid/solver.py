@@ -94,11 +94,11 @@ class GridSolver(Solver):
         diagnostics |= {"spacing": layout.mesh.spacing, "source_error": bridge.miss}
         if not bridge.miss < max(_DIVERGED, 2 * self.tolerance):
             diagnostics["diverged"] = 1.0
-        if layout.heat > 1:
-            diagnostics["noise_factor"] = layout.heat**0.5
+        if layout.temperature > 1:
+            factor = diagnostics["noise_factor"] = layout.temperature**0.5
             warnings.warn(
                 f"the mesh cannot resolve so little noise, so the densities are those of "
-                f"{layout.heat**0.5:.3g} times sigma; the paths still join the ends. For the exact "
+                f"{factor:.3g} times sigma; the paths still join the ends. For the exact "
                 "optimum, give the problem more steps or GridSolver a smaller spacing",
                 stacklevel=3,
             )
@@ -116,7 +116,7 @@ class GridSolver(Solver):
             finest, steps, seen = self._fit(problem, seen)
             layouts = sizing.ladder(finest.layout, seen)
             for done, layout in enumerate(layouts):
-                is_hot = layout.heat > finest.layout.heat
+                is_hot = layout.temperature > finest.layout.temperature
                 tolerance = max(self.tolerance, _ROUGH * is_hot)
                 try:
                     chain = finest if layout is finest.layout else Chain(problem, layout)
@@ -156,7 +156,7 @@ class GridSolver(Solver):
             chain = Chain(problem, layout)
             if not (fault := stranded(chain.domain, seen.ends, chain.domain.parts)):
                 return chain, steps, seen
-            seen = replace(seen, room=seen.room / 2)
+            seen = replace(seen, half_width=seen.half_width / 2)
         raise Unreachable(
             f"the target cannot be reached on this grid: {fault}. Lower GridSolver's spacing"
         )

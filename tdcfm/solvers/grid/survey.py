@@ -16,11 +16,12 @@ from tdcfm.solvers.grid.ends import PointCloud, Unreachable, stranded
 from tdcfm.solvers.grid.mesh import Array, Mesh
 
 _DRAWS = 1 << 14
-_FIRST_NODES, _MOST_NODES = 20_000, 2_500_000
+_FIRST_NODES, _SEARCHED_NODES, _MOST_NODES = 20_000, 320_000, 2_500_000
 _WIDEST = 8.0  # times the ends' box, in search of a way round walls of unknown extent
 _OUTLYING = 0.0025  # of an end, on each side: leaving it out costs the default tolerance
 _CROWDED = 0.1  # of a target, which may lie nearer to a wall than noisy agents can go
 _FAR = 4.0  # times the size of the rest of the journey
+_OCTILE = 1 / math.cos(math.pi / 8) + 0.01  # a way in eight directions over a straight one
 _DETOUR = 1.08  # a way that is at most this much longer than the shortest will do
 
 
@@ -28,7 +29,7 @@ _DETOUR = 1.08  # a way that is at most this much longer than the shortest will 
 class Survey:
     """The box from `low` to `high` holds the journey, and `pad` of space round it.
 
-    Nobody need go further than `length`. The ways worth taking can keep `room` from the walls.
+    Nobody need go further than `length`. The ways worth taking can keep `half_width` from walls.
     `spreads` are the two ends' deviations in their narrowest directions, and `variance` is
     that of the noise over the whole horizon. `ends` are the points that stand for the two ends.
     `cell` is the side of the cells of an occupancy map that the box is aligned with, or 0.
@@ -39,7 +40,7 @@ class Survey:
     high: Array
     pad: float
     length: float
-    room: float
+    half_width: float
     spreads: tuple[float, float]
     variance: float
     ends: list[PointCloud]
@@ -51,32 +52,32 @@ class Survey:
 def survey(problem: Problem, variance: float) -> Survey:
     """Look over a problem whose noise has `variance` in all. Refuse it if walls bar the way."""
     ends, low, high, pad = _ends_and_box(problem, variance)
-    room, points = math.inf, [end.points for end in ends]
+    half_width, points = math.inf, [end.points for end in ends]
     levels = np.linspace(0.001, 0.999, 200)
     gaps = np.subtract(*(end.quantiles(levels) for end in ends))
     length = float(np.linalg.norm(np.abs(gaps).max(0)))
     if problem.free_space.still.walls:
-        low, high, way, room = _explore(problem, ends, low, high, pad)
+        low, high, way, half_width = _explore(problem, ends, low, high, pad)
         length = max(length, way)
     first, last = (np.linalg.eigvalsh(np.atleast_2d(np.cov(x.T, bias=True)))[0] for x in points)
     spreads, cell = (math.sqrt(max(first, 0)), math.sqrt(max(last, 0))), 0.0
+    if (cells := _cells(problem)) is not None:
+        cell, origin = cells.resolution, np.array(cells.origin)
+        low = origin + cell * np.floor((low - origin) / cell + 1e-6)
+        high = origin + cell * np.ceil((high - origin) / cell - 1e-6)
+        if all(wall.shape is cells for wall in problem.walls):  # no passage is under a cell wide
+            half_width = max(half_width, cell / 2 - max(wall.clearance for wall in problem.walls))
+    detail, berth = _detail(ends[1], spreads[1]), _berth(problem, ends[1])
+    return Survey(low, high, pad, length, half_width, spreads, variance, ends, cell, detail, berth)
+
+
+def _cells(problem: Problem) -> OccupancyMap | None:
+    """A fixed wall whose cells a mesh can be aligned with."""
     for wall in problem.free_space.still.walls:
         for shape in wall.shape.parts if isinstance(wall.shape, Union) else [wall.shape]:
             if isinstance(shape, OccupancyMap) and not shape.yaw:
-                cell, origin = shape.resolution, np.array(shape.origin)
-                low = origin + cell * np.floor((low - origin) / cell + 1e-6)
-                high = origin + cell * np.ceil((high - origin) / cell - 1e-6)
-                if shape is wall.shape and len(problem.walls) == 1:
-                    room = max(room, cell / 2 - wall.clearance)  # no passage is under a cell wide
-    detail, berth = _detail(ends[1], spreads[1]), _berth(problem, ends[1])
-    return Survey(low, high, pad, length, room, spreads, variance, ends, cell, detail, berth)
-
-
-def require_a_way(problem: Problem) -> None:
-    """Refuse a problem on a line or in the plane whose target is cut off by fixed walls."""
-    if problem.dim <= 2 and problem.free_space.still.walls:
-        ends, low, high, _ = _ends_and_box(problem, sum(problem.clock(2).variance))
-        _connect(problem, ends, low, high)
+                return shape
+    return None
 
 
 def _ends_and_box(
@@ -138,7 +139,7 @@ def _berth(problem: Problem, cloud: PointCloud) -> float:
 def _explore(
     problem: Problem, ends: list[PointCloud], low: Array, high: Array, pad: float
 ) -> tuple[Array, Array, float, float]:
-    """The box that holds the shortest ways, the longest of those, and the room along them."""
+    """The box that holds the shortest ways, the longest of those, and their half-width."""
     outer_low, outer_high = _enclosure(problem)
     if np.prod(outer_high - outer_low) < 6 * np.prod(high - low):
         low, high = outer_low, outer_high  # so that agents may start anywhere on a small map
@@ -149,7 +150,7 @@ def _explore(
     nodes, (way, nearest) = domain.mesh.points.numpy(), domain.ways(marks[1])
     (starts,) = (marks[0] & np.isfinite(way)).nonzero()
     straight = np.linalg.norm(nodes[starts] - nodes[nearest[starts]], axis=1)
-    stray = np.sqrt(np.maximum((way[starts] / 1.09) ** 2 - straight**2, 0))[:, None] / 2
+    stray = np.sqrt(np.maximum((way[starts] / _OCTILE) ** 2 - straight**2, 0))[:, None] / 2
     pairs = nodes[starts], nodes[nearest[starts]]
     mesh = domain.mesh
     low = np.minimum(mesh.low, (np.minimum(*pairs) - stray).min(0) - pad * (stray.max() > 0))
@@ -159,15 +160,23 @@ def _explore(
         domain, marks = _connect(problem, ends, low, high)
         lengths = _lengths(domain, marks)
 
-    room = _room(domain, marks, lengths)
-    # A coarse look misses narrow doors, and misjudges those that it only just finds.
+    # A coarse look may miss a narrow door, if it finds a long way round.
+    if stray.max() > 4 * domain.mesh.spacing and domain.mesh.size < _SEARCHED_NODES:
+        spacing = (np.prod(high - low) / _SEARCHED_NODES) ** (1 / problem.dim)
+        finer, finer_marks = _connect(problem, ends, low, high, spacing)
+        ways = finer.ways(finer_marks[1])[0][finer.node_of(nodes[starts])]
+        if np.mean(_DETOUR * ways + 4 * domain.mesh.spacing < way[starts]) > _CROWDED:
+            domain, marks, lengths = finer, finer_marks, _lengths(finer, finer_marks)
+
+    half_width = _half_width(domain, marks, lengths)
+    # It also misjudges the doors that it only just finds.
     for enough in (6, 2, 2):
-        if room > enough * domain.mesh.spacing or domain.mesh.size > _MOST_NODES / 8:
+        if half_width > enough * domain.mesh.spacing or domain.mesh.size > _MOST_NODES / 8:
             break
         domain, marks = _connect(problem, ends, low, high, domain.mesh.spacing / 2)
         lengths = _lengths(domain, marks)
-        room = _room(domain, marks, lengths)
-    return low, high, float(lengths[np.isfinite(lengths)].max()), room
+        half_width = _half_width(domain, marks, lengths)
+    return low, high, float(lengths[np.isfinite(lengths)].max()), half_width
 
 
 def _enclosure(problem: Problem) -> tuple[Array, Array]:
@@ -226,7 +235,7 @@ def _lengths(domain: Domain, marks: list[Array], margin: float = -math.inf) -> A
     return np.concatenate([domain.ways(usable[1 - k], margin)[0][marks[k]] for k in (0, 1)])
 
 
-def _room(domain: Domain, marks: list[Array], shortest: Array) -> float:
+def _half_width(domain: Domain, marks: list[Array], shortest: Array) -> float:
     """The widest margin round the walls that makes the ways little longer."""
     own = np.concatenate([domain.distance[mark] for mark in marks])
     least, most = domain.mesh.spacing / 2, max(float(np.quantile(own, 0.75)), domain.mesh.spacing)
