@@ -12,9 +12,10 @@ ON_THEIR_OWN = (
     "sampling",
     "distributed",
     "calls",
+    "shows",
     "divergence",
 )
-WITH_DATA = ("dimensions", "maps", "maps --solver neural", "swarm")
+WITH_DATA = ("dimensions", "maps", "maps --solver neural", "swarm", "fleets")
 
 
 def main():

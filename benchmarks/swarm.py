@@ -23,6 +23,11 @@ from tdcfm.solution import Paths, Solution
 from tdcfm.swarm.arrays import Array, norm
 
 RADIUS, SPEED = 0.2, 1.2
+OURS = {
+    "`plan_swarm`": {},
+    "with `hurry`, at most 1 m/s²": {"hurry": True, "max_acceleration": 1.0},
+    "with `hurry`": {"hurry": True},
+}
 RIVALS = {"ORCA": Orca(), "ORCA, padded": Orca(step=0.25, padding=1.1)}
 
 
@@ -103,8 +108,8 @@ def against_orca(data: Path, picture: Path | None) -> None:
         ends = (tdcfm.uniform(box, outside=walls) for box in (journey.start, journey.goal))
         obstacle = Obstacle(walls, clearance=0.05)
         solution = tdcfm.solve(tdcfm.Problem(*ends, obstacle, Brownian(0.2), journey.horizon))
-        for planner, hurry in (("`plan_swarm`", False), ("with `hurry`", True)):
-            paths, seconds = timed_plan(solution, starts, RADIUS, SPEED, hurry=hurry)
+        for planner, options in OURS.items():
+            paths, seconds = timed_plan(solution, starts, RADIUS, SPEED, **options)
             goals = paths.x[-1].numpy()
             row(name, planner, *measures(paths, goals), seconds)
         for planner, orca in RIVALS.items():

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 _ROUNDS, _ITERATIONS = 80, 10  # of the search, and of each round between looks at the neighbours
 _PATIENCE = 12  # rounds in which the worst overlap does not shrink
+_HEADWAY = 0.8  # the share of the excess over the limits that a round may leave, or it has stalled
+_HOPE = 4  # rounds that count as one for that, while the plan may yet be on time
 _MOMENTUM = 0.93
 _AIM, _WITHIN = 0.98, 0.993  # of the limits: what is aimed at, and what holds between samples too
 _STRAIGHTENING = np.geomspace(0.5, 0.002, 12)  # weights of acceleration and jerk, round by round
@@ -71,22 +73,23 @@ def smooth(
     for weight in _STRAIGHTENING if draft.gentle else ():
         descent.look_around(duration)
         descent.run(duration, weight)
-    best, idle, last_excess, worst_fault = -math.inf, 0, math.inf, TOLERANCE
+    best, idle, worst_fault, needs = -math.inf, 0, TOLERANCE, [math.inf] * _HOPE
     for _ in range(_ROUNDS):
         clearance, excess = descent.look_around(duration)
         fault = max(1 - clearance, excess - 1, 0)
         worst_fault = max(worst_fault, fault)
         tell(1 - math.sqrt(fault / worst_fault))
-        # A plan that may yet be on time is worth more patience.
-        stalled = excess - _AIM > (0.8 if duration > least else 0.95) * (last_excess - _AIM)
+        needs.append(excess * duration)
+        earlier = needs[-2 if duration > least else -1 - _HOPE] / duration
+        stalled = excess - _AIM > _HEADWAY * (earlier - _AIM)
         if clearance > 1 - TOLERANCE and excess < (1.005 if stalled else _WITHIN):
             with suppress(RuntimeError):
                 return _finished(basis.curves(descent.points, duration), least, limits, walls)
         best, idle = (clearance, 0) if clearance > best + 1e-3 else (best, idle + 1)
         if idle > _PATIENCE and excess < 1:
             break
-        stretch = (excess / _AIM) ** 0.3 if stalled and excess > _WITHIN else 1.0
-        duration, last_excess = duration * stretch, excess / stretch
+        if stalled and excess > _WITHIN:
+            duration *= (excess / _AIM) ** 0.3  # part of the way, since the peaks fall again
         descent.run(duration, 0.0)
     return _finished(basis.curves(descent.points, duration), least, limits, walls)
 
