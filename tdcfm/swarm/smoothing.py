@@ -84,7 +84,10 @@ def smooth(
         stalled = excess - _AIM > _HEADWAY * (earlier - _AIM)
         if clearance > 1 - TOLERANCE and excess < (1.005 if stalled else _WITHIN):
             with suppress(RuntimeError):
-                return _finished(basis.curves(descent.points, duration), least, limits, walls)
+                curves = _finished(basis.curves(descent.points, duration), least, limits, walls)
+                # A peak between the samples is no reason to be late while the search gains.
+                if stalled or duration > least or curves.x[-1] < least * (1 + 1e-9):
+                    return curves
         best, idle = (clearance, 0) if clearance > best + 1e-3 else (best, idle + 1)
         if idle > _PATIENCE and excess < 1:
             break
