@@ -11,7 +11,7 @@ import tdcfm
 from tdcfm import GridSolver, Problem, gaussian
 from tdcfm.geometry import Box, Disc, FloorPlan, OccupancyMap, Polygon
 from tdcfm.interactions import Obstacle
-from tdcfm.sde import Brownian
+from tdcfm.sde import Brownian, LinearDrift
 from tdcfm.solvers.grid.survey import survey
 
 
@@ -42,6 +42,24 @@ def test_between_points_the_drift_is_that_of_a_mixture_of_brownian_bridges():
         odds = shares.log() + goals.T**2 / 2 - (goals.T - x) ** 2 / (2 * (1 - t))
         expected = (odds.softmax(1) @ goals - x) / (1 - t)
         torch.testing.assert_close(solution.drift(t, x), expected, atol=0.03, rtol=0.03)
+
+
+def test_points_are_met_under_a_turning_drift():
+    goals, shares = np.array([[2, 1], [2, -1], [3, 0], [2.5, 0.3]]), [0.1, 0.2, 0.3, 0.4]
+    dynamics = Brownian(1.0, LinearDrift([[-1, 3], [-3, -1]]))
+    problem = Problem(gaussian([-2, 0], 0.5), tdcfm.samples(goals, shares), None, dynamics)
+    _, found = endings(tdcfm.solve(problem, GridSolver()), goals, 6000, noise=False)
+    np.testing.assert_allclose(found, shares, atol=0.03)
+
+
+def test_points_are_met_even_if_the_mesh_needs_more_noise():
+    goals = np.array([[1.0], [2.0]])
+    with pytest.warns(UserWarning, match="cannot resolve"):
+        solution = tdcfm.solve(Problem(gaussian([-2]), goals, None, Brownian(1e-4)), GridSolver())
+    for noise in (False, True):
+        distance, shares = endings(solution, goals, 1000, noise)
+        assert np.quantile(distance, 0.9) < 0.01
+        np.testing.assert_allclose(shares, 0.5, atol=0.06)
 
 
 def test_a_bandwidth_spreads_each_point_by_that_much():

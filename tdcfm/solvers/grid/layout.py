@@ -78,17 +78,20 @@ class Layout:
         mesh = Mesh.over(np.array(self.mesh.low), self.mesh.high, 2 * self.mesh.spacing)
         if hotter:
             return replace(self.hotter(), mesh=mesh)
-        times, variance = merged(self.times, self.variance, 4 * min(self.variance))
+        least, usual = min(self.variance), float(np.median(self.variance))
+        times, variance = merged(self.times, self.variance, 4 * least, 4 * usual)
         return replace(self, mesh=mesh, times=times, variance=variance)
 
 
 def merged(
-    times: tuple[float, ...], variance: tuple[float, ...], least: float
+    times: tuple[float, ...], variance: tuple[float, ...], least: float, usual: float
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Join steps until each has at least the variance `least`."""
+    """Join steps until each has the variance `usual`; towards the ends, only `least`."""
     total, kept = np.concatenate([[0], np.cumsum(variance)]), [0]
     for k in range(1, len(total) - 1):
-        if min(total[k] - total[kept[-1]], total[-1] - total[k]) >= least * (1 - 1e-9):
+        before, after = total[kept[-1]], total[-1] - total[k]
+        wanted = max(least, min(usual, before, after / 2))
+        if min(total[k] - before, after) >= wanted * (1 - 1e-9):
             kept.append(k)
     kept.append(len(total) - 1)
     return tuple(times[k] for k in kept), tuple(np.diff(total[kept]).tolist())

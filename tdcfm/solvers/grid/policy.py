@@ -74,14 +74,15 @@ class GridPolicy(Policy):
         safety, sign = self.safety(backward), -1 if backward else 1
         now = safety.clock.horizon - t if backward else t
         variance = safety.clock.variance[safety.clock.step_at(now)]
-        if self.layout.temperature > 1:
+        if self.layout.temperature > 1 and not self._is_homing(t, backward):
             # The flow plus half the score keeps the mesh's densities under any noise.
             half = sign * safety.clock.dt / 2
             middle = min(max(t + half, 0.0), safety.clock.horizon)
             base = self.velocity(middle, x + half * self.velocity(middle, x))
             slope = (self._slope(self.wary, t, x, False) + self._slope(self.wary, t, x, True)) / 2
         else:
-            base, slope = self._base(t, x), self._slope(self.wary, t, x, backward)
+            base = self._base(t, x)
+            slope = self.layout.temperature * self._slope(self.wary, t, x, backward)
         drift = _like(variance / safety.clock.dt * slope, x) + sign * base
         reach = (KEEP_OUT_MARGIN + 2) * math.sqrt(variance)
         return self._filtered(partial(safety.drift, now), x, drift, reach)
@@ -93,7 +94,11 @@ class GridPolicy(Policy):
             slope = self.exact.slope(self.factors(t, half, -half), points)
         else:
             slope = 2 * half * self._flow_between_atoms(t, x)
-        velocity = _like(variance / clock.dt * slope, x) + self._base(t, x)
+        velocity = _like(variance / clock.dt * slope, x)
+        if self.problem.dynamics.has_drift:
+            # An Euler step feels the drift where it starts, half a step behind the flow.
+            lag = clock.dt / 2 * (not self.layout.blurred_ends)
+            velocity += self._base(t, x - lag * (velocity + self._base(t, x)))
         if self.problem.free_space.still.keep_out.walls:
             velocity = _like(self._conserving(t, points, _array(velocity)), x)
         return self._filtered(
@@ -149,12 +154,17 @@ class GridPolicy(Policy):
         points = _array(x)
         slope = reader.slope(self.factors(t, not backward, backward), points)
         atoms, left = self.atom_potential(backward), self.variance_left(t, backward)
-        if atoms is None or left > self.layout.variance[backward - 1] * (1 + 1e-6):
+        if atoms is None or not self._is_homing(t, backward):
             return slope
         node = torch.from_numpy(self.exact.bridge.chain.domain.node_of(points))
         drifted = x + self._base(t, x) * (-t if backward else self.problem.horizon - t)
         ahead = torch.from_numpy(_array(drifted))
         return atoms.slope(ahead, node, left, torch.from_numpy(slope)).numpy()
+
+    def _is_homing(self, t: float, backward: bool) -> bool:
+        """Whether agents are within one instant of an end of atoms."""
+        last = self.layout.variance[backward - 1] * (1 + 1e-6)
+        return self._atoms[backward] is not None and self.variance_left(t, backward) <= last
 
     def _flow_between_atoms(self, t: float, x: Tensor) -> Array:
         """grad (Y - Y-hat) / 2, written as a drift less half the score of the density.
@@ -164,8 +174,11 @@ class GridPolicy(Policy):
         """
         forward, backward = (self._slope(self.exact, t, x, way) for way in (False, True))
         score, late = forward + backward, 2 * t > self.problem.horizon
-        if self._atoms[not late] is not None:
-            most = _STRAYED / math.sqrt(self.variance_left(t, not late))
+        if self.layout.temperature > 1 and self._is_homing(t, backward=False):
+            return forward  # the mesh's last step is far wider than the problem's
+        left = self.variance_left(t, not late)
+        if self._atoms[not late] is not None and left < self.layout.spent[-1] / 10:
+            most = _STRAYED / math.sqrt(left)
             score *= most / np.maximum(np.linalg.norm(score, axis=1, keepdims=True), most)
         return forward - score / 2
 

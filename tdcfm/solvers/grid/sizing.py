@@ -18,6 +18,7 @@ _MOST_STEPS = 10_000  # that are taken for the target's sake or the pace's
 _ENOUGH_STEPS = 2500  # for a target that no clock resolves: its points, its walls or a thin line
 _NOISES_OF_DETAIL = 3.0  # step noises: the last of them then adds 5% to a mode's deviation
 _CHEAP, _DEAR = 2e6, 2.5e7  # nodes times instants: refine up to the first, coarsen past the second
+_DEAREST = 1e8  # the same, past which sigma is raised
 _AISLES = 1.6e7  # the same, past which a map of cells gets as few nodes as its aisles allow
 _FEWEST_STEPS = 24
 _STIFFEST = 1e4  # the ends' variance over the noise's, up to which the iteration converges
@@ -44,18 +45,21 @@ def default_spacing(problem: Problem, survey: Survey) -> float:
     if costing(1.6 * _DEAR, steps) > noise:
         spacing = min(costing(_DEAR, steps), max(joined, costing(_DEAR, _FEWEST_STEPS)))
     if _is_cornering(problem):
-        exact = _CORNERING / (_hurry(survey, 1.0) + 1e-300)
+        exact = _CORNERING / _hurry(survey, 1.0)
         instants_by_spacing = survey.length / (_CORNERING * LEAST_WIDTH)
         afforded = (2 * volume * instants_by_spacing / _DEAR) ** (1 / (problem.dim + 1))
         spacing = max(min(spacing, exact), afforded)
     # More work is better than the answer for more noise.
     widest = math.sqrt(survey.variance / min(steps, _FEWEST_STEPS)) / LEAST_WIDTH
-    exact = min(widest, _fastest(problem) / (_hurry(survey, 1.0) + 1e-300))
-    if total == survey.variance and _work(survey, exact) < 4 * _DEAR:
+    exact = min(widest, _fastest(problem) / _hurry(survey, 1.0))
+    if total == survey.variance and _work(survey, exact) < _DEAREST:
         spacing = min(spacing, exact)
+    # Ends need nodes too, unless no mesh resolves them. Steps between them may be long.
+    instants = min(steps, max(total / (_LONGEST * spacing / 2) ** 2, USUAL_STEPS))
+    finest = costing(_DEAR, steps if problem.steps else instants)
     for end, spread in zip((problem.source, problem.target), survey.spreads, strict=True):
-        if not isinstance(end, Samples) and spread > costing(_DEAR, steps) / 2:
-            spacing = min(spacing, max(spread, costing(_DEAR, steps)))
+        if not isinstance(end, Samples) and spread > finest / 2:
+            spacing = min(spacing, max(spread / 2, finest))
     spacing = min(spacing, survey.half_width / _NODES_ACROSS, (survey.high - survey.low).max() / 64)
     # Nodes on the walls and middle lines of a map's cells keep every aisle open, however few.
     for parts in range(2, int(survey.cell / spacing) + 1, 2):
@@ -94,7 +98,8 @@ def _field_steps(problem: Problem, survey: Survey) -> int:
     if survey.ends[1].is_atomic:
         detailed = min(2 * detailed, _ENOUGH_STEPS)  # an agent must end nearest to its own atom
     hurried = (survey.length / FASTEST) ** 2 / survey.variance
-    wishes = (wish for wish in (detailed, hurried) if wish <= _MOST_STEPS)
+    affordable = _work(survey, FASTEST / _hurry(survey, 1.0)) < _DEAREST
+    wishes = (wish for wish in (detailed, hurried * affordable) if wish <= _MOST_STEPS)
     return USUAL_STEPS * math.ceil(max([1, *wishes]) / USUAL_STEPS)
 
 
@@ -134,10 +139,9 @@ def finest_layout(
     total = survey.variance if total < survey.variance * (1 + 1e-6) else total
     temperature, longest = total / survey.variance, _LONGEST * spacing
     thrifty = 0.0 if problem.steps else total * mesh.size / (2 * _DEAR)
-    least = max(least, min(thrifty, longest**2, longest * total / (survey.length + longest)))
-    times, variance = merged(
-        tuple(clock.times), tuple(temperature * v for v in clock.variance), least
-    )
+    usual = min(thrifty, longest**2, longest * total / (survey.length + longest))
+    variance = tuple(temperature * v for v in clock.variance)
+    times, variance = merged(tuple(clock.times), variance, least, usual)
     pace = survey.length / total
     return Layout(mesh, times, variance, pace, temperature, margin, blurred_ends=False)
 
@@ -181,7 +185,7 @@ def _work(survey: Survey, spacing: float) -> float:
 
 def _hurry(survey: Survey, spacing: float) -> float:
     """The crowd's longest move in such a step, in step noises."""
-    return survey.length * LEAST_WIDTH * spacing / survey.variance
+    return max(survey.length, survey.pad) * LEAST_WIDTH * spacing / survey.variance
 
 
 def _least_variance(survey: Survey, steps: int) -> float:

@@ -25,7 +25,7 @@ from tdcfm.support.checks import as_positive, settle
 from tdcfm.support.randomness import seeded
 
 _MOST_GROWTHS, _MOST_ROUNDS = 8, 3
-_ROUGH = 0.1  # L1 error that will do with more noise than the problem's
+_ROUGH = 0.1  # L1 error that will do on a large mesh with more noise than the problem's
 _DIVERGED = 0.1  # L1 distance from the source
 
 
@@ -117,7 +117,8 @@ class GridSolver(Solver):
             layouts = sizing.ladder(finest.layout, seen)
             for done, layout in enumerate(layouts):
                 is_hot = layout.temperature > finest.layout.temperature
-                tolerance = max(self.tolerance, _ROUGH * is_hot)
+                is_dear = 8 * layout.work > finest.layout.work
+                tolerance = max(self.tolerance, _ROUGH * (is_hot and is_dear))
                 try:
                     chain = finest if layout is finest.layout else Chain(problem, layout)
                     tell = partial(meter.tell, layouts, done, tolerance)
