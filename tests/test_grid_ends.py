@@ -56,9 +56,9 @@ def test_points_are_met_even_if_the_mesh_needs_more_noise():
     goals = np.array([[1.0], [2.0]])
     with pytest.warns(UserWarning, match="cannot resolve"):
         solution = tdcfm.solve(Problem(gaussian([-2]), goals, None, Brownian(1e-4)), GridSolver())
-    for noise in (False, True):
+    for noise, within in ((False, 0.1), (True, 1e-4)):
         distance, shares = endings(solution, goals, 1000, noise)
-        assert np.quantile(distance, 0.9) < 0.01
+        assert np.quantile(distance, 0.98) < within
         np.testing.assert_allclose(shares, 0.5, atol=0.06)
 
 

@@ -174,8 +174,6 @@ class GridPolicy(Policy):
         """
         forward, backward = (self._slope(self.exact, t, x, way) for way in (False, True))
         score, late = forward + backward, 2 * t > self.problem.horizon
-        if self.layout.temperature > 1 and self._is_homing(t, backward=False):
-            return forward  # the mesh's last step is far wider than the problem's
         left = self.variance_left(t, not late)
         if self._atoms[not late] is not None and left < self.layout.spent[-1] / 10:
             most = _STRAYED / math.sqrt(left)
