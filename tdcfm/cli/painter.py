@@ -8,8 +8,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
+_LOADED_ON_USE = ("scipy.sparse.csgraph", "scipy.spatial", "shapely", "tdcfm.solvers.grid")
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; import tdcfm.cli.painter as p; p.serve()"
 
 
@@ -58,6 +60,8 @@ def serve() -> None:
 
     from tdcfm import load, plot
 
+    for module in _LOADED_ON_USE:
+        import_module(module)
     for line in sys.stdin:
         solution, folder, threads = json.loads(line)
         torch.set_num_threads(threads)
