@@ -111,7 +111,6 @@ def test_swarm_flies_a_show_from_a_problem_file(capsys):
         target = { kind = "points", file = "crazyflies.yaml" }
         waypoint = [{ time = 6, kind = "points", points = [[1, 1, 2], [2, 1, 3], [3, 1, 2]] }]
         dynamics = { sigma = 0.1 }
-        solver = { stages = 0, warm_up = 4, pairs = 64, paths = 16 }
         swarm = { radius = 0.1, max_acceleration = 9, downwash = 2, floor = 0 }
     """)
     outputs = "--out a.npz --crazyswarm flight --skybrush a.zip --picture a.png"

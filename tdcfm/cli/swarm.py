@@ -12,9 +12,13 @@ from tdcfm.cli import options
 from tdcfm.cli.options import check_output, given, load_run, tell_tables, write_paths
 
 if TYPE_CHECKING:
+    from tdcfm.files import Job
     from tdcfm.problem import Problem
     from tdcfm.solution import Solution
+    from tdcfm.solvers import Solver
     from tdcfm.swarm import SwarmPaths
+
+_SHORT_TRAINING = {"stages": 0, "warm_up": 100, "pairs": 512}
 
 
 def _file(about: str, metavar: str = "FILE") -> Any:
@@ -76,8 +80,9 @@ def swarm(
     bodies |= given(max_acceleration=max_acceleration, hurry=hurry)
     _check_job(job.problem, bodies, flies=bool(crazyswarm or skybrush))
 
-    with rows_in_files(job.tables):
-        solution = solution or tdcfm.solve(job.problem, job.solver(), seed=seed, progress=True)
+    if solution is None:
+        with rows_in_files(job.tables):
+            solution = tdcfm.solve(job.problem, _solver(job, len(points)), seed=seed, progress=True)
     solution = solution.reversed() if backward else solution
     named = {"starts": tables} | ({} if backward else job.tables)
     with rows_in_files(named), warnings.catch_warnings(record=True) as notes:
@@ -89,6 +94,19 @@ def swarm(
     if out:
         write_paths(paths, out)
     _draw(solution, paths, bodies["radius"], picture, animation)
+
+
+def _solver(job: "Job", bodies: int) -> "Solver":
+    """The file's solver. Between exact formations and mere walls, a short training is enough.
+
+    The planner then takes from the flow only which way to go round a wall.
+    """
+    problem, solver = job.problem, job.solver()
+    exact = all(len(getattr(c.marginal, "points", ())) == bodies for c in problem.constraints)
+    only_walls = not (problem.fields.parts or problem.soft_obstacles or problem.dynamics.has_drift)
+    if exact and only_walls and not job.settings and isinstance(solver, tdcfm.FBSDESolver):
+        return job.solver(**_SHORT_TRAINING)
+    return solver
 
 
 def _points_of(source: Any) -> Any:

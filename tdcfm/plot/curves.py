@@ -38,12 +38,14 @@ def training(solution: Solution) -> Figure:
                 style = ".-" if len(rounds) < 60 else "-"
                 breaks = np.flatnonzero(np.diff(legs[rounds])) + 1
                 points = np.insert([rounds + 1, values[rounds]], breaks, np.nan, axis=1)
-                (curves[phase],) = ax.plot(*points, style, color=colour)
+                (line,) = ax.plot(*points, style, color="0.3" if name in WHOLE else colour)
+                if name not in WHOLE:
+                    curves[phase], keyed = line, ax
         text = "gap (nats)" if name == "gap" else name.replace("_", " ")
         title(ax, text, fontsize="medium", parse_math=False)
         for start in np.flatnonzero(np.diff(legs)):
             ax.axvline(start + 1.5, color="0.8", linewidth=0.8, zorder=0)  # a new leg
-        ax.set_xlabel("round")
+        ax.set(xlabel="round", xlim=(0.5, len(history) + 0.5))
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         finite = values[np.isfinite(values)]
         if len(finite) and 0 < 30 * finite.min() < finite.max():
@@ -51,7 +53,7 @@ def training(solution: Solution) -> Figure:
             ax.yaxis.set_major_formatter("{x:g}")
             ax.minorticks_off()
     if len(curves) > 1:
-        panels[-1].legend([*curves.values()], [*curves], fontsize="small")
+        keyed.legend([*curves.values()], [*curves], fontsize="small")
     return figure
 
 
