@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from tdcfm.measuring.arrival import compare
+import tdcfm
+from tdcfm.measuring.arrival import compare, compare_with_goals
 
-STEP_NOISE = 0.1
+GRAIN = 0.03
 
 
 def normal(dim, std=1.0):
@@ -48,14 +49,11 @@ MATCHES = {
     "lifted modes": (modes(RING, 50), modes(RING, 50)),
     "lattice": (modes(LATTICE), modes(LATTICE)),
     "300 dimensions": (normal(300, 1.025), normal(300)),
-    "flat": (normal(2, [1, STEP_NOISE]), normal(2, [1, 0])),
-    "turned and flat": tuple(
-        changed(normal(50, 1 - (1 - std) * FIRST), lambda x: x @ TURN) for std in (STEP_NOISE, 0)
-    ),
-    "one point": (normal(2, STEP_NOISE), normal(2, 0)),
+    "thin": (normal(2, [1, 0.105]), normal(2, [1, 0.1])),
+    "turned and thin": (changed(normal(50, 1 - 0.9 * FIRST), lambda x: x @ TURN),) * 2,
     "1.5% stuck": (stuck(0.015), normal(2)),
     "heavy tails": (lambda random, n: random.standard_t(1, (n, 2)),) * 2,
-    "thin ring": (circle(width=0.14), circle()),
+    "thin ring": (circle(width=0.105), circle()),
 }
 MISSES = {
     "wide": (normal(1, 1.2), normal(1)),
@@ -72,18 +70,19 @@ MISSES = {
     "one wide direction": (changed(normal(50, 1 + 0.4 * FIRST), lambda x: x @ TURN), normal(50)),
     "one shifted direction": (changed(normal(50), lambda x: x + 0.6 * TURN[0]), normal(50)),
     "a small axis": (normal(2, SKEWED * [1, 1.2]), normal(2, SKEWED)),
-    "off the ground": (changed(normal(2, [1, 0.1]), lambda x: x + 0.2), normal(2, [1, 0])),
+    "off the ground": (changed(normal(2, [1, 0.1]), lambda x: x + 0.2), normal(2, [1, 0.1])),
+    "too thick": (normal(2, [1, 0.1]), normal(2, [1, 0.05])),
     "one blob for two": (normal(2, [np.sqrt(17), 1]), modes([(-4, 0), (4, 0)])),
     "6% stuck": (stuck(0.06), normal(2)),
     "a gap in a ring": (circle(turn=0.93), circle()),
-    "not at the point": (normal(2, 3 * STEP_NOISE), normal(2, 0)),
+    "not at the point": (normal(2, 0.3), normal(2, 0.1)),
 }  # fmt: skip
 
 
 def misses(crowd, target, seed=0, known=16384, unit=1.0):
     random = np.random.default_rng(seed)
     x, y = crowd(random, 4096), target(random, known)
-    return compare(unit * x, unit * y, unit * STEP_NOISE, seed)[1]
+    return compare(unit * x, unit * y, unit * GRAIN, seed)[1]
 
 
 @pytest.mark.parametrize("name", MATCHES)
@@ -102,6 +101,17 @@ def test_units_change_nothing(unit):
 
 
 @pytest.mark.parametrize("draw", [normal(2), normal(50), modes(RING)])
-def test_a_few_dozen_samples_are_judged_as_such(draw):
-    assert not any(misses(draw, draw, seed, known=36) for seed in range(10))
-    assert misses(changed(draw, lambda x: x + 15), draw, known=36)
+def test_a_few_hundred_samples_are_judged_as_such(draw):
+    assert not any(misses(draw, draw, seed, known=300) for seed in range(10))
+    assert misses(changed(draw, lambda x: x + 15), draw, known=300)
+
+
+@pytest.mark.parametrize(
+    ("shares", "spread", "miss"),
+    [([1, 1, 2], 0.01, None), ([1, 1, 1], 0.01, "is due"), ([1, 1, 2], 0.1, "from every point")],
+)
+def test_points_must_be_reached_in_their_shares(shares, spread, miss):
+    docks = [[11.0, 1], [11, 5], [9, 1]]
+    crowd = tdcfm.samples(docks, shares, bandwidth=spread).sample(4000)
+    found = compare_with_goals(crowd, tdcfm.samples(docks, [1, 1, 2]).atoms, within=0.2)[1]
+    assert miss in found[0] if miss else not found

@@ -86,14 +86,25 @@ def test_the_verdict_and_the_costs_ignore_units(length, time, widen):
     assert report.control_cost == pytest.approx(8.8, rel=0.1)
 
 
-@pytest.mark.parametrize("known", [1, 40, 100_000])
-def test_a_target_given_as_samples(known):
-    solution = bridge([4, 0], std=0.5, widen=0.0 if known == 1 else 1.0)
-    noise = torch.randn(known, 2, generator=torch.Generator().manual_seed(0))
-    points = torch.tensor([4.0, 0]) + 0.5 * (known > 1) * noise
-    for shift in (0, 2):
-        problem = tdcfm.Problem(solution.problem.source, points + shift)
-        assert replace(solution, problem=problem).report().converged == (shift == 0)
+@pytest.mark.parametrize(("known", "shift"), [(3, 0), (40, 0), (1000, 0), (1000, 2), (100_000, 0)])
+def test_a_target_given_as_samples(known, shift):
+    solution = bridge([4, 0], std=0.5)
+    problem = tdcfm.Problem(solution.problem.source, solution.problem.target.sample(known) + shift)
+    # A few points are goals, which a Gaussian crowd round them does not meet.
+    assert replace(solution, problem=problem).report().converged == (known > 256 and not shift)
+
+
+def test_a_target_thinner_than_a_steps_noise_is_not_met():
+    solution = bridge([4, 0], std=0.5, widen=0.02)
+    problem = tdcfm.Problem(solution.problem.source, tdcfm.gaussian([4, 0], 0.01))
+    report = replace(solution, problem=problem).report()
+    assert report.reasons[0].startswith("the clock") and report.gap > 10
+
+
+def test_touches_of_a_swinging_obstacle_count_between_steps():
+    swing = Obstacle(Disc([4, 0], 1.0), motion=lambda t: [0, 9 * math.cos(200 * math.pi * t)])
+    report = bridge([8, 0], swing).report(n=256)
+    assert report.touched > 0.9 and not report.converged
 
 
 @dataclass(frozen=True)
@@ -104,7 +115,7 @@ class Exploding(GaussianPolicy):
 
 @pytest.mark.parametrize("rate", [math.nan, math.inf, 1e4])
 def test_divergence_is_reported_in_strict_json(rate):
-    solution = bridge([4, 0], Congestion(), mean_field_residual=math.nan)
+    solution = bridge([4, 0], Congestion())
     report = replace(solution, policy=Exploding(torch.ones(2), 0.5, 1, 1, rate)).report(n=64)
     figures = json.loads(report.to_json(), parse_constant=pytest.fail)
     assert (figures["converged"], figures["diverged"]) == (False, True)
@@ -114,14 +125,11 @@ def test_divergence_is_reported_in_strict_json(rate):
 
 @pytest.mark.parametrize(
     ("notes", "reason"),
-    [
-        ({"mean_field_residual": 3.0}, "not settled"),
-        ({"mean_field_residual": math.nan}, "not settled"),
-        ({"diverged": 1.0}, "diverged"),
-    ],
+    [({"noise_factor": 9.4}, "9.4 times sigma"), ({"diverged": 1.0}, "diverged")],
 )
 def test_the_solvers_own_doubts_count(notes, reason):
-    assert reason in bridge([4, 0], Congestion(), **notes).report(n=256).reasons[0]
+    report = bridge([4, 0], **notes).report(n=256)
+    assert reason in json.loads(report.to_json())["reasons"][0]
 
 
 def test_one_seed_gives_one_report_and_leaves_the_random_state():

@@ -13,7 +13,9 @@ SEARCHED_NUMBERS = 2**24  # points times d², on which the components are found
 SEARCHED_PER_AXIS = 200  # points at least: a few dozen components then have full rank
 SPLIT_ROUNDS = 6  # of EM, after which a split is judged
 SPLIT_PRICE = 1.5  # nats for each new parameter: Akaike's 1, and half as much for the search
+LEAST_GAIN = 0.002  # nats a point, below which a pass of splits is not worth another
 SEARCHED_AXES = 3  # of a component, widest first, along which a split is tried
+FLAT = 1e-12  # of the whole variance: what is left across a component that has no thickness
 NEGLIGIBLE = -40.0  # log of a share that counts as none; denormal numbers are very slow
 
 
@@ -29,6 +31,7 @@ class GaussianMixture:
     log_weights: Tensor  # (..., k)
     means: Tensor  # (..., k, d)
     covariances: Tensor  # (..., k, d, d)
+    spikes: Tensor | None = None  # (..., k): how many axes of its own a fitted component has
 
     @classmethod
     def fit(cls, points: Tensor, most: int = 64, counts: Tensor | None = None) -> "GaussianMixture":
@@ -37,17 +40,15 @@ class GaussianMixture:
         `points` is (n, d), and `counts` (n,) weighs them; its mean should be 1.
         """
         dim, wide = points.shape[1], points.double()
-        spread = wide.var(0, correction=0).mean().clamp_min(1e-100)
+        spread = wide.var(0, correction=0).mean().clamp_min(1e-24)
         unit = torch.eye(dim).to(wide)[None]
         mixture = cls(wide.new_zeros(1), wide.mean(0)[None], spread * unit).refit(wide, 1, counts)
         stride = math.ceil(len(points) / max(SEARCHED_NUMBERS / dim**2, SEARCHED_PER_AXIS * dim))
         few, few_counts = points[::stride], None if counts is None else counts[::stride]
         failures = 0
         while failures < min(dim, SEARCHED_AXES) and len(mixture.means) < most:
-            grown = mixture._grown(few, few_counts, failures, most - len(mixture.means))
-            # Late passes that add a few components cost as much as the early ones that add many.
-            stalled = len(grown.means) <= 1.03 * len(mixture.means)
-            mixture, failures = grown, failures + 1 if stalled else 0
+            mixture, gain = mixture._grown(few, few_counts, failures, most - len(mixture.means))
+            failures = 0 if gain > LEAST_GAIN else failures + 1
         return mixture.refit(points, 2, counts)
 
     def refit(
@@ -61,8 +62,8 @@ class GaussianMixture:
 
     def log_prob(self, x: Tensor) -> Tensor:
         """The log-density (..., n) at points (..., n, d)."""
-        parts = [_normalised(self.joint(part))[1] for part, _ in self._chunks(x, None)]
-        return torch.cat(parts, -1).to(x)
+        parts = [normalised(self.joint(part))[1] for part, _ in self._chunks(x, None)]
+        return torch.cat(parts, -1).clamp_min(-1e20).to(x)
 
     def joint(self, x: Tensor) -> Tensor:
         """log(w_k N(x; m_k, S_k)), (..., k, n)."""
@@ -70,10 +71,20 @@ class GaussianMixture:
 
     def shares(self, x: Tensor) -> Tensor:
         """The responsibilities (..., k, n) of the components for points (..., n, d)."""
-        return _normalised(self.joint(x))[0]
+        return normalised(self.joint(x))[0]
 
     def __getitem__(self, rows: int | list[int]) -> "GaussianMixture":
         return GaussianMixture(self.log_weights[rows], self.means[rows], self.covariances[rows])
+
+    def halved(self, axis: int = 0) -> "GaussianMixture":
+        """Each component as two with its mean and covariance, along its `axis`-th widest axis."""
+        variances, directions = torch.linalg.eigh(self.covariances)
+        step = 0.8 * variances[:, -1 - axis, None].sqrt() * directions[..., -1 - axis]
+        return GaussianMixture(
+            self.log_weights.repeat(2) - math.log(2),
+            torch.cat([self.means + step, self.means - step]),
+            (self.covariances - step[..., None] * step[:, None]).repeat(2, 1, 1),
+        )
 
     def moved(self, old: Tensor, new: Tensor) -> "GaussianMixture":
         """This mixture shifted and scaled along each axis, as points (..., n, d) `old` to `new`."""
@@ -100,7 +111,8 @@ class GaussianMixture:
     @cached_property
     def _scale(self) -> Tensor:
         offsets = (self.means - self.center).square() + self.covariances.diagonal(0, -2, -1)
-        return (self.log_weights.exp()[..., None, :] @ offsets).sqrt()
+        scale = (self.log_weights.exp()[..., None, :] @ offsets).sqrt()
+        return scale.maximum(1e-7 * scale.amax(-1, keepdim=True)).clamp_min(1e-12)
 
     @cached_property
     def _coefficients(self) -> Tensor:
@@ -123,38 +135,39 @@ class GaussianMixture:
         sums = torch.zeros_like(self._coefficients, dtype=torch.float64)
         for part, weights in self._chunks(points, counts):
             powers = self._monomials(part)
-            sums += _normalised(self._coefficients @ powers)[0] @ powers.mul_(weights).mT
+            sums += normalised(self._coefficients @ powers)[0] @ powers.mul_(weights).mT
         mass, means, scatter = moments(sums, self.means.shape[-1])
         weights = mass / mass.sum(-1, keepdim=True)
         pooled = (weights[..., None, None] * scatter).sum(-3, keepdim=True)
-        pooled = pooled + 1e-10 * torch.eye(means.shape[-1]).to(pooled)
-        pooled = denoised(pooled, pooled.diagonal(0, -2, -1).diag_embed(), mass.sum(-1)[..., None])
-        covariances, scale = denoised(scatter, pooled, mass), self._scale[..., None]
-        return GaussianMixture(
-            weights.log(), self.center + means * self._scale, covariances * scale * scale.mT
-        )
+        unit, scale = torch.eye(means.shape[-1]).to(pooled), self._scale[..., None]
+        pooled, _ = denoised(pooled, pooled.clamp_min(FLAT) * unit, mass.sum(-1, keepdim=True))
+        pooled = pooled + FLAT * unit
+        covariances, spikes = denoised(scatter, pooled, mass)
+        if len(unit) > 3:
+            # Components strung along a curved sheet share a round noise, not their mean shape.
+            round_ = unit * (pooled * unit * scale.square()).sum((-2, -1), True) / len(unit)
+            others, fewer = denoised(scatter, round_ / scale.square(), mass)
+            if (weights * (fewer - spikes)).sum() < 0:
+                covariances, spikes = others, fewer
+        means = self.center + means * self._scale
+        covariances = (covariances + FLAT * unit) * scale * scale.mT
+        return GaussianMixture(weights.log(), means, covariances, spikes)
 
     def _grown(
         self, points: Tensor, counts: Tensor | None, axis: int, room: int
-    ) -> "GaussianMixture":
-        """Split every component along one of its axes, and keep the splits that paid."""
+    ) -> tuple["GaussianMixture", float]:
+        """Split every component along one axis; keep the splits that pay, and give their gain."""
         k, dim = self.means.shape
-        variances, directions = torch.linalg.eigh(self.covariances)
-        step = 0.8 * variances[:, -1 - axis, None].sqrt() * directions[..., -1 - axis]
-        halves = GaussianMixture(
-            self.log_weights.repeat(2) - math.log(2),
-            torch.cat([self.means + step, self.means - step]),
-            (self.covariances - step[..., None] * step[:, None]).repeat(2, 1, 1),
-        ).refit(points, SPLIT_ROUNDS, counts)
+        halves = self.halved(axis).refit(points, SPLIT_ROUNDS, counts)
         gain = self.log_weights.new_zeros(k)
         for part, weights in halves._chunks(points, counts):
-            shares, before = _normalised(self.joint(part))
+            shares, before = normalised(self.joint(part))
             gain += shares @ ((halves.log_prob(part) - before) * weights).to(shares)
         added = halves._parameters.reshape(2, k).sum(0) - self._parameters
         profit = gain - SPLIT_PRICE * added.clamp_min(2 + dim)
         split = (profit > 0) & (profit >= profit.topk(min(room, k)).values[-1])
         if not split.any():
-            return self
+            return self, 0.0
         tables = (
             torch.cat([getattr(self, name)[~split], getattr(halves, name)[split.repeat(2)]])
             for name in ("log_weights", "means", "covariances")
@@ -164,23 +177,22 @@ class GaussianMixture:
         grown = grown.refit(points, 2, counts)
         # One component's gain may be its neighbour's loss, so the splits must also pay together.
         better = grown.log_prob(points) - self.log_prob(points)
-        total = (better if counts is None else better * counts).sum()
-        return grown if total > (gain - profit)[split].sum() else self
+        total = float((better if counts is None else better * counts).sum())
+        return (grown, total / len(points)) if total > (gain - profit)[split].sum() else (self, 0.0)
 
     @property
     def _parameters(self) -> Tensor:
-        """How many numbers (k,) each component holds; equal variances need no axes of their own."""
-        dim, pooled = self.means.shape[1], self.covariances[self.log_weights.argmax()]
-        root = torch.linalg.cholesky(pooled).inverse()
-        variances = torch.linalg.eigvalsh(root @ self.covariances @ root.T)
-        distinct = ((variances / variances.median(1, True).values).log().abs() > 1e-3).sum(1)
-        return 2 + dim + distinct * (2 * dim + 1 - distinct) / 2
+        """How many numbers (k,) each component holds."""
+        dim = self.means.shape[1]
+        spikes = torch.full_like(self.log_weights, dim) if self.spikes is None else self.spikes
+        return 2 + dim + spikes * (2 * dim + 1 - spikes) / 2
 
 
-def denoised(scatter: Tensor, like: Tensor, count: Tensor) -> Tensor:
+def denoised(scatter: Tensor, like: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
     """Covariances (..., d, d) from `count` (...) points each: a multiple of `like`, plus spikes.
 
     Eigenvalues that chance explains, those between Marchenko and Pastur's edges, are made equal.
+    Also gives the number (...) of the others.
     """
     dim, root = scatter.shape[-1], torch.linalg.cholesky(like)
     whiten = root.inverse()
@@ -196,7 +208,7 @@ def denoised(scatter: Tensor, like: Tensor, count: Tensor) -> Tensor:
             bulk.any(-1, True), (values * bulk).sum(-1, True) / bulk.sum(-1, True), level
         )
     vectors = root @ vectors
-    return vectors * torch.where(bulk, level, values)[..., None, :] @ vectors.mT
+    return vectors * torch.where(bulk, level, values)[..., None, :] @ vectors.mT, (~bulk).sum(-1)
 
 
 def monomials(z: Tensor) -> Tensor:
@@ -221,7 +233,7 @@ def moments(sums: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
     return mass, means, square - means[..., None] * means[..., None, :]
 
 
-def _normalised(joint: Tensor) -> tuple[Tensor, Tensor]:
+def normalised(joint: Tensor) -> tuple[Tensor, Tensor]:
     """The softmax (..., k, n) over components, and the log of its normaliser (..., n)."""
     top = joint.detach().amax(-2, keepdim=True)
     shares = (joint - top).clamp_min(NEGLIGIBLE).exp()

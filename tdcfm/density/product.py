@@ -32,10 +32,7 @@ class ProductMixture:
         cls, points: Tensor, bases: tuple[Tensor, ...], counts: Tensor | None = None
     ) -> "ProductMixture":
         """A mixture in each subspace. The subspaces are then turned to the likeliest angles."""
-        most = (min(MOST_COMPONENTS, COMPONENT_NUMBERS // b.shape[1] ** 2) for b in bases)
-        fits = (
-            GaussianMixture.fit(points @ b, k, counts) for b, k in zip(bases, most, strict=True)
-        )
+        fits = (GaussianMixture.fit(points @ b, most_components(b.shape[1]), counts) for b in bases)
         product = cls(bases, tuple(fits))
         for _ in range(3 * (len(bases) > 1)):
             product = product._aligned(points, counts)
@@ -67,8 +64,13 @@ class ProductMixture:
 EndDensity = ProductMixture | DiagonalMixture
 
 
-def fit_density(points: Tensor, weights: Tensor | None = None, split: bool = True) -> EndDensity:
-    """The density that points (n, d) in float64 were drawn from; `split` allows several factors."""
+def most_components(dim: int) -> int:
+    """In a factor of that dimension."""
+    return min(MOST_COMPONENTS, COMPONENT_NUMBERS // dim**2)
+
+
+def fit_density(points: Tensor, weights: Tensor | None = None) -> EndDensity:
+    """The density that points (n, d) in float64 were drawn from."""
     rows = torch.randperm(len(points))[:MOST_POINTS]
     points, dim = points[rows], points.shape[1]
     counts = None if weights is None else weights[rows] / weights[rows].mean()
@@ -76,7 +78,7 @@ def fit_density(points: Tensor, weights: Tensor | None = None, split: bool = Tru
         drawn = points if counts is None else points[counts.multinomial(TRIAL_POINTS, True)]
         return DiagonalMixture.fit(drawn[:TRIAL_POINTS], most=16)
     bases: tuple[Tensor, ...] = (torch.eye(dim).to(points),)
-    if split and 3 <= dim <= SPLIT_DIMS and len(points) >= TRIAL_POINTS // 2:
+    if 3 <= dim <= SPLIT_DIMS and len(points) >= TRIAL_POINTS // 2 and not _is_flat(points):
         trial, held_out = points[: 2 * TRIAL_POINTS].tensor_split(2)
         if len(found := independent_subspaces(points[: 4 * TRIAL_POINTS])) > 1:
             # Axes can be independent in pairs and not all together, so the likelihood decides.
@@ -90,7 +92,7 @@ def independent_subspaces(points: Tensor) -> tuple[Tensor, ...]:
     centred = points - points.mean(0)
     variances, directions = torch.linalg.eigh(centred.T.cov())
     # This whitening turns nothing, so subspaces at right angles stay where they are.
-    whiten = directions * variances.clamp_min(1e-12 * variances[-1] + 1e-100).rsqrt() @ directions.T
+    whiten = directions * variances.rsqrt() @ directions.T
     white, axes = (centred @ whiten).float(), directions.float()
     for _ in range(60):
         z = white @ axes
@@ -109,6 +111,11 @@ def mutual_information(z: Tensor) -> Tensor:
     cells = one_hot(z.argsort(0).argsort(0) * BINS // n, BINS).flatten(1).float()
     joint = (cells.T @ cells / n).reshape(dim, BINS, dim, BINS)
     return joint.xlogy(joint * BINS**2).sum((1, 3)) - (BINS - 1) ** 2 / (2 * n)
+
+
+def _is_flat(points: Tensor) -> bool:
+    variances = torch.linalg.eigvalsh(points.T.cov())
+    return bool(variances[0] <= 1e-10 * variances[-1])
 
 
 def _orthonormal(matrix: Tensor) -> Tensor:

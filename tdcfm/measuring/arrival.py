@@ -10,11 +10,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
+from tdcfm.marginals import Atoms
 from tdcfm.metrics import match_quantiles
 
 MOST_STRAYS = 0.025  # share of agents that end far from every part of the target
 MOST_STARVED = 0.03  # share of the target that gets under a third of its agents
+MOST_OFF_GOAL = 0.02  # share that ends on none of a target's points
+GOAL_TOLERANCE = 0.15  # relative error in a point's share
 SHARE_TOLERANCE = 0.25  # relative error in a mode's share
 SHIFT_TOLERANCE = 0.25  # W1 along a direction, in the target's standard deviations
 SPREAD_TOLERANCE = 0.12  # log of the ratio of standard deviations along a direction
@@ -22,15 +26,15 @@ FEWEST = 16  # points from which a spread or a cell is estimated
 
 
 def compare(
-    crowd: np.ndarray, target: np.ndarray, step_noise: float, seed: int = 0
+    crowd: np.ndarray, target: np.ndarray, grain: float, seed: int = 0
 ) -> tuple[float, list[str]]:
     """Return the share of `crowd` (n, d) that reached `target` (m, d), and the ways it missed.
 
-    `step_noise` is the standard deviation of the last step, which no drift can undo.
+    `grain` is a length well below the target's finest structure.
     """
     random = np.random.default_rng(seed)
-    middle = target.mean(0)
-    x, y = (random.permutation(points - middle) / step_noise for points in (crowd, target))
+    middle = np.median(target, 0)
+    x, y = (random.permutation(points - middle) / grain for points in (crowd, target))
     cells = _Cells.fit(y[: (len(y) + 1) // 2], random)
     (cell_x, away_x), (cell_y, away_y) = cells.nearest(x), cells.nearest(y)
 
@@ -38,15 +42,33 @@ def compare(
     np.maximum.at(reach, cell_y, away_y)
     near = away_x <= 2 * reach[cell_x] + math.sqrt(x.shape[1]) + 4
     arrived = float(near.mean())
-    if 1 - arrived > MOST_STRAYS + 3 * math.sqrt(MOST_STRAYS / len(x)) + min(4 / len(y), 0.2):
+    if clearly_above(1 - arrived, MOST_STRAYS, min(len(x), len(y))):
         return arrived, [f"{1 - arrived:.0%} of the agents end far from the target"]
     x, cell_x = x[near], cell_x[near]
-    if min(len(x), len(y)) < FEWEST:
-        return arrived, []
     misses = list(_share_misses(cells, cell_x, cell_y[len(y) // 2 :]))
     misses = misses or list(_shape_misses("the final crowd", x, y, random))
     misses = misses or list(_mode_misses(x, y, cells.mode[cell_x], cells.mode[cell_y], random))
     return arrived, misses[:2]
+
+
+def compare_with_goals(crowd: Tensor, goals: Atoms, within: float) -> tuple[float, list[str]]:
+    """The same for a target of points, each of which must be reached to `within` that distance."""
+    nearest, n = goals.nearest(crowd), len(crowd)
+    near = (crowd - goals.points[nearest]).norm(dim=1) <= within
+    arrived = float(near.double().mean())
+    if clearly_above(1 - arrived, MOST_OFF_GOAL, n):
+        return arrived, [f"{1 - arrived:.0%} of the agents end over {within:.2g} from every point"]
+    got, due = nearest[near].bincount(minlength=len(goals.shares)) / near.sum(), goals.shares
+    error = _sigmas(len(due)) * (got.maximum(due) * (1 - due) / n).sqrt()
+    excess, worst = ((got - due).abs() - error.hypot(GOAL_TOLERANCE * due)).max(0)
+    where = ", ".join(f"{number:.4g}" for number in goals.points[worst, :6].tolist())
+    miss = f"the point ({where}) is due {due[worst]:.1%} of the agents and gets {got[worst]:.1%}"
+    return arrived, [miss] if excess > 0 else []
+
+
+def clearly_above(share: float, allowed: float, n: int) -> bool:
+    """Whether a share of n is above what is allowed by more than sampling explains."""
+    return share > allowed + 2.5 * math.sqrt(allowed / n) + 0.5 / n
 
 
 @dataclass(frozen=True)
@@ -123,14 +145,14 @@ def _mode_misses(
     x, y = (random.permutation(np.concatenate(side)) for side in zip(*centred, strict=True))
     yield from _shape_misses("the crowd in each mode", x, y, random)
     for ours, theirs in modes:
-        yield from _line_misses("the crowd in one mode", ours.T, theirs.T, random, slack=1.5)
+        yield from _line_misses("the crowd in one mode", ours.T, theirs.T, slack=1.5)
 
 
 def _shape_misses(
     who: str, x: np.ndarray, y: np.ndarray, random: np.random.Generator
 ) -> Iterator[str]:
     """Compare along the axes, and then along the directions that look worst."""
-    misses = list(_line_misses(who, x.T, y.T, random))
+    misses = list(_line_misses(who, x.T, y.T))
     yield from misses
     dim = x.shape[1]
     if misses or dim == 1:
@@ -150,36 +172,29 @@ def _shape_misses(
     directions = directions @ root if correlated else directions / scale
     directions /= np.linalg.norm(directions, axis=1, keepdims=True).clip(1e-300)
     along_x, along_y = directions @ test_x.T, directions @ test_y.T
-    yield from _line_misses(who, along_x, along_y, random, slack, axes=False)
+    yield from _line_misses(who, along_x, along_y, slack, axes=False)
 
 
 def _line_misses(
     who: str,
     x: np.ndarray,
     y: np.ndarray,
-    random: np.random.Generator,
     slack: float = 1.0,
     axes: bool = True,
 ) -> Iterator[str]:
-    """Compare rows (k, n) with rows (k, m), which are in units of the last step's noise.
-
-    Anything between the target and the target blurred by that noise counts as a match.
-    """
+    """Compare rows (k, n) with rows (k, m), by their spreads and then by their quantiles."""
     (lines, n), m = x.shape, y.shape[1]
-    blur = np.sqrt(np.maximum(1, 2 - y.var(1, keepdims=True)))
-    blurred = y + blur * random.normal(size=m)
-    x, y, blurred = (np.sort(np.ascontiguousarray(rows)) for rows in (x, y, blurred))
-    low, high = blurred[:, [m // 200]], blurred[:, [-1 - m // 200]]
-    for rows in (x, y, blurred):  # a few outliers must not decide a standard deviation
+    x, y = (np.sort(np.ascontiguousarray(rows)) for rows in (x, y))
+    low, high = y[:, [m // 200]], y[:, [-1 - m // 200]]
+    for rows in (x, y):  # a few outliers must not decide a standard deviation
         rows.clip(low - (high - low) / 4, high + (high - low) / 4, out=rows)
 
     def where(line: np.intp) -> str:
         return f"along axis {line}" if axes else "along one direction"
 
-    sampling = _sigmas(lines) * math.sqrt(1 / n + 1 / m)
-    ours, least, most = x.std(1).clip(1e-300), y.std(1), blurred.std(1)
-    ratio = ours / ours.clip(np.minimum(least, most), np.maximum(least, most))
-    deviations = np.square((blurred - blurred.mean(1, keepdims=True)) / most[:, None])
+    sampling, spread = _sigmas(lines) * math.sqrt(1 / n + 1 / m), y.std(1).clip(1e-300)
+    ratio = x.std(1).clip(1e-300) / spread
+    deviations = np.square((y - y.mean(1, keepdims=True)) / spread[:, None])
     error = sampling * np.maximum(deviations.std(1) / 2, 0.5 if m > 256 else 1.0)
     excess = np.abs(np.log(ratio)) / np.hypot(slack * SPREAD_TOLERANCE, error)
     if excess.max() > 1:
@@ -188,8 +203,7 @@ def _line_misses(
         return
 
     in_x, in_y, mass = match_quantiles(n, m)
-    x, lower, upper = x[:, in_x], np.minimum(y, blurred)[:, in_y], np.maximum(y, blurred)[:, in_y]
-    shift = np.abs(x - x.clip(lower, upper)) @ mass / np.hypot(most, 1)
+    shift = np.abs(x[:, in_x] - y[:, in_y]) @ mass / spread
     if shift.max() > math.hypot(slack * SHIFT_TOLERANCE, 1.2 * sampling):
         worst = shift.argmax()
         yield f"{who} is displaced by {shift[worst]:.2g} standard deviations {where(worst)}"

@@ -2,36 +2,30 @@
 
 import json
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from tdcfm.marginals import Samples
-from tdcfm.measuring import arrival
-from tdcfm.measuring.path_statistics import Diverged, PathStatistics
+from tdcfm.measuring.path_statistics import PathContacts, RunawayPaths
 from tdcfm.measuring.solved import Solved
+from tdcfm.measuring.structure import Structure
+from tdcfm.measuring.trial import Trial, usual_paths
+from tdcfm.measuring.verdict import Verdict
 from tdcfm.metrics import Distance, energy_distance, sliced_wasserstein
-from tdcfm.problem import Problem
 from tdcfm.support.checks import as_count
 from tdcfm.support.randomness import seeded
 
 MOST_NUMBERS = 20_000_000  # paths x dimensions
-KEEP_OUT_TOUCHES = 0.001  # share of noisy paths that may touch a wall with no weight
-MOST_BREACHES = 0.02  # share that may go deep into, or through, a wall with a weight
-MOST_GRAZES = 0.15  # share that may touch such a wall, unless it costs under GRAZING_NATS
-GRAZING_NATS = 2.0
-SETTLED_NATS = 0.3  # a mean-field residual that is small in any problem
-SETTLED_SHARE = 0.5  # of the mean field's own size, of which sampling noise alone makes a quarter
+TRAINING_DIVERGED = 'the paths: training diverged; lower learning_rate, or try dtype="float64"'
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
     """What `paths` fresh paths showed. Costs are in nats a path; None means not measured.
 
-    `reasons` lists whatever keeps the solution from counting as converged.
+    `gap` estimates the KL divergence of the paths from those of the exact solution. `reasons` lists
+    whatever keeps the solution from counting as converged.
     """
 
     solver: str
@@ -48,10 +42,11 @@ class Report:
     touched_noise_free: float | None = None
     mean_field_residual: float | None = None
     seconds: float | None = None
+    gap: float | None = None
 
     @property
     def converged(self) -> bool:
-        """Whether the target is met, the walls are respected and the mean field has settled."""
+        """Whether the gap is small, the target met, the walls respected and the crowd settled."""
         return not self.reasons
 
     @property
@@ -72,6 +67,7 @@ class Report:
 
     def __repr__(self) -> str:
         rows = [
+            ("gap from the exact solution", self.gap, "about {:.2f} nats"),
             ("control cost", self.control_cost, "{:.4g} nats"),
             ("running cost", self.running_cost, "{:.4g} nats"),
             ("sliced W1 to the target", self.sliced_wasserstein, "{}"),
@@ -89,88 +85,71 @@ class Report:
         return "\n".join(lines)
 
 
+@torch.no_grad()
 def measure(solution: Solved, n: int | None = None, seed: int = 0) -> Report:
     """Follow n fresh agents, by default 4,096 and fewer if that is slow, and judge the result.
 
     Memory grows with n x dimension, not with the steps. A larger n shows smaller misses.
     """
-    problem, diagnostics = solution.problem, solution.diagnostics
-    if n is None:
-        n = min(4096, max(1024, 2**26 // (solution.clock.steps * max(problem.dim, 40))))
-    n = as_count(n, "n, the number of paths,", least=64, most=MOST_NUMBERS // problem.dim)
+    most = MOST_NUMBERS // solution.problem.dim
+    n = as_count(usual_paths(solution) if n is None else n, "n, the number of paths,", 64, most)
     with seeded(seed, "report"):
-        starts, target = problem.draw(problem.source, n), _reference(problem, n)
-    extent = max(float(starts.abs().max()), float(target.abs().max()))
-    limit = 1e6 * (extent + math.sqrt(sum(solution.clock.variance)))
-    known: dict[str, Any] = {"solver": solution.solver, "paths": n, "steps": solution.clock.steps}
-    known |= {name: diagnostics.get(name) for name in ("mean_field_residual", "seconds")}
-    reasons = ["training diverged"] if diagnostics.get("diverged") else []
+        legs = [_measure_leg(leg, n, seed) for leg in solution.legs]
+    report = legs[0] if len(legs) == 1 else _joined(solution, legs)
+    return replace(report, seconds=solution.diagnostics.get("seconds"))
 
-    few = starts[: max(64, n // 16)]
-    noisy, flow = (
-        PathStatistics(solution, n, limit, True),
-        PathStatistics(solution, len(few), limit, False),
-    )
+
+def _measure_leg(solution: Solved, n: int, seed: int) -> Report:
+    problem, failed = solution.problem, bool(solution.diagnostics.get("diverged"))
+    source, target = problem.constraints
+    known = Report(solution.solver, n, solution.clock.steps, (TRAINING_DIVERGED,) * failed, failed)
+    few, flow_ends = max(64, n // (8 if target.atoms else 16)), None
     try:
-        ends = solution.sample(starts, True, seed, [problem.horizon], noisy).x[0]
-        if problem.walls:
-            solution.sample(few, False, seed, [problem.horizon], flow)
-    except Diverged as error:
-        return Report(**known, reasons=(*reasons, str(error)), diverged=True)
-
-    ends, step_noise = ends.to("cpu", torch.float64), math.sqrt(solution.clock.variance[-1])
-    arrived, misses = arrival.compare(ends.numpy(), target.numpy(), step_noise, seed)
-    reasons += [f"missed the target: {miss}" for miss in misses]
-    reasons += [*_wall_faults(noisy, flow), *_unsettled(diagnostics)]
-    target = target.expand(2, -1) if len(target) == 1 else target
-    return Report(
-        **known,
-        reasons=tuple(reasons),
-        diverged=bool(diagnostics.get("diverged")),
-        control_cost=noisy.control_cost,
-        running_cost=noisy.field_cost + sum(contacts.cost for contacts in noisy.contacts),
-        sliced_wasserstein=sliced_wasserstein(ends, target, seed=seed),
-        energy_distance=energy_distance(ends[:2048], target[:2048], seed=seed),
-        arrived=arrived,
-        touched=noisy.touched() if problem.walls else None,
+        trial = Trial.run(solution, problem.draw(source, n), Structure.of(problem, target), seed)
+        flow = PathContacts(solution, few, trial.statistics.limit)
+        if problem.walls or target.atoms:
+            flow_ends = (
+                solution.sample(few, False, seed, [problem.horizon], flow).x[0].cpu().double()
+            )
+    except RunawayPaths as error:
+        reason = f"the paths: {error}; check that the drift and the costs stay finite"
+        return replace(known, reasons=(*known.reasons, reason), diverged=True)
+    verdict, statistics = Verdict(trial, flow, flow_ends), trial.statistics
+    return replace(
+        known,
+        reasons=(*known.reasons, *verdict.reasons()),
+        gap=sum(trial.gap),
+        control_cost=statistics.control_cost,
+        running_cost=statistics.running_cost,
+        sliced_wasserstein=sliced_wasserstein(trial.ends, trial.target[: 2 * n], seed=seed),
+        energy_distance=energy_distance(trial.ends[:2048], trial.target[:2048], seed=seed),
+        arrived=verdict.arrived,
+        touched=statistics.touched() if problem.walls else None,
         touched_noise_free=flow.touched() if problem.walls else None,
+        mean_field_residual=trial.mean_field_residual,
     )
 
 
-def _reference(problem: Problem, n: int) -> Tensor:
-    """Points of the target. Given samples are never repeated, which would hide their own error."""
-    count = max(n, min(4 * n, 2**22 // problem.dim))
-    if not isinstance(problem.target, Samples):
-        return problem.draw(problem.target, count)
-    points = problem.target.points[torch.randperm(len(problem.target.points))[:count]]
-    return points[~problem.blocked(problem.horizon, points)]
+def _joined(solution: Solved, legs: list[Report]) -> Report:
+    """Nats add up over the legs. The distances are the last leg's, and `arrived` the worst."""
 
+    def over(name: str, join: Any) -> Any:
+        values = [getattr(leg, name) for leg in legs]
+        return None if None in values else join(values)
 
-def _wall_faults(noisy: PathStatistics, flow: PathStatistics) -> Iterator[str]:
-    for contacts, quiet in zip(noisy.contacts, flow.contacts, strict=True):
-        n = len(contacts.touched)
-        touched, breached = int(contacts.touched.sum()) / n, int(contacts.breached.sum()) / n
-        if contacts.obstacle.weight is None:
-            if _clearly_above(touched, KEEP_OUT_TOUCHES, n):
-                yield f"{touched:.2%} of the paths touch a wall that they must keep out of"
-            if quiet.touched.any():
-                share = float(quiet.touched.double().mean())
-                yield f"{share:.2%} of the noise-free paths touch a wall that they must keep out of"
-        elif _clearly_above(breached, MOST_BREACHES, n):
-            yield f"{breached:.1%} of the paths go deep into a wall or through it"
-        elif _clearly_above(touched, MOST_GRAZES, n) and contacts.cost > GRAZING_NATS:
-            yield f"{touched:.1%} of the paths touch a wall, which costs {contacts.cost:.3g} nats"
+    def either(shares: list[float]) -> float:
+        return 1 - math.prod(1 - share for share in shares)
 
-
-def _clearly_above(share: float, allowed: float, n: int) -> bool:
-    return share > allowed + 2.5 * math.sqrt(allowed / n) + 0.5 / n
-
-
-def _unsettled(diagnostics: dict[str, float]) -> Iterator[str]:
-    residual = diagnostics.get("mean_field_residual", 0.0)
-    allowed = SETTLED_NATS + SETTLED_SHARE * diagnostics.get("mean_field_scale", 0.0)
-    if not residual <= allowed:
-        yield f"the mean field has not settled: {residual:.3g} nats, where {allowed:.2g} would do"
+    named = zip(solution.problem.constraints[1:], legs, strict=True)
+    sums = ("steps", "gap", "control_cost", "running_cost", "mean_field_residual")
+    return replace(
+        legs[-1],
+        reasons=tuple(f"{why} (up to the {end.name})" for end, leg in named for why in leg.reasons),
+        diverged=over("diverged", any),
+        arrived=over("arrived", min),
+        **{name: over(name, sum) for name in sums},
+        **{name: over(name, either) for name in ("touched", "touched_noise_free")},
+    )
 
 
 def _plain(value: Any) -> Any:
