@@ -17,7 +17,7 @@ from tdcfm.interactions.free_space import FreeSpace, joined
 from tdcfm.interactions.mirror import mirrored
 from tdcfm.interactions.motion import steps_to_follow
 from tdcfm.interactions.obstacle import Obstacle, is_plain_obstacle
-from tdcfm.marginals import Marginal, Samples, as_marginal
+from tdcfm.marginals import Samples, as_marginal
 from tdcfm.marginals.constraint import Constraint, as_waypoints, name_row
 from tdcfm.sde import Brownian, Clock, Dynamics, LinearSchedule, integrate
 from tdcfm.support.checks import MAX_DIM, MAX_STEPS, as_count, as_positive, checked_output, settle
@@ -151,10 +151,8 @@ class Problem:
         """The horizon in equal steps."""
         return Clock.of(self.dynamics.noise, self.horizon, steps)
 
-    def draw(self, end: Constraint | Marginal, n: int) -> Tensor:
+    def draw(self, end: Constraint, n: int) -> Tensor:
         """n points of one of the `constraints` that are not inside a wall."""
-        if isinstance(end, Marginal):
-            end = self.constraints[0 if end is self.source else -1]
         points = end.marginal.sample(n)
         redraw = self.blocked(end.time, points).nonzero()[:, 0]
         while len(redraw):

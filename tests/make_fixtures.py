@@ -1,10 +1,11 @@
 """Writes the small saved solutions that every later version must open, with their answers.
 
-Run it when the format version rises. Files of a released version are never rewritten; before its
-release, delete them to make them again.
+Run it, with the names of the kinds that have changed, when the format version rises. Files of a
+released version are never rewritten; before its release, delete them to make them again.
 """
 
 import json
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -73,7 +74,8 @@ def jobs():
 
 
 def main():
-    for name, (problem, solver) in jobs().items():
+    for name in sys.argv[1:] or jobs():
+        problem, solver = jobs()[name]
         file = FOLDER / f"{name}-v{VERSION}.safetensors"
         if not file.exists():
             solution = tdcfm.solve(problem, solver)

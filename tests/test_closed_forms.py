@@ -1,6 +1,10 @@
-"""The neural solver against answers that are known by another route."""
+"""The neural solver against answers that are known by another route.
+
+The first guess alone would pass these tests, so it is spoiled, and only training can mend it.
+"""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -12,11 +16,18 @@ from tdcfm.couplings import Entropic, Independent
 from tdcfm.interactions import Entropy, Pairwise, StateCost
 from tdcfm.interpolants import BrownianBridge, Linear, TrajectoryOptimised
 from tdcfm.losses import IPF, TD
-from tdcfm.nets import PlainNet
+from tdcfm.nets import GuidedNet, PlainNet
 from tdcfm.sde import Brownian, CosineSchedule, LinearDrift, MeanField
 
 START, END, TIMES = (-2.0, 0.25), (3.0, 1.0), [0.0, 0.25, 0.5, 0.75, 1.0]
-SMALL = {"pairs": 4096, "warm_up": 100, "updates": 40, "stages": 1, "batch": 512}
+
+
+def misguided(frame):
+    wrong = {"means": 0.6 * frame.means, "variances": 2 * frame.variances}
+    return GuidedNet(replace(frame, **wrong, active=torch.arange(frame.dim), bridge=None))
+
+
+SMALL = {"net": misguided, "pairs": 4096, "warm_up": 150, "updates": 40, "stages": 1, "batch": 512}
 
 
 def on_a_line(interaction=None, dynamics=None, steps=50):
@@ -67,6 +78,13 @@ def test_gaussian_bridges(case):
     x = exact.sample((500, 1))
     assert (solution.log_density(0.5, x) - exact.log_prob(x[:, 0])).abs().mean() < 0.15
     assert solution.report().converged
+
+
+def test_with_training_switched_off_the_answer_is_wrong_and_says_so():
+    solution = tdcfm.solve(on_a_line(), tdcfm.FBSDESolver(**SMALL, learning_rate=1e-12))
+    with pytest.raises(AssertionError):
+        assert_matches(solution, tolerance=0.25)
+    assert not solution.report().converged
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import tdcfm
 from tdcfm.divergence import Exact, Hutchinson
 from tdcfm.interactions import StateCost
 from tdcfm.losses import IPF, TD, increments
-from tdcfm.losses.increments import net_increments
+from tdcfm.losses.increments import step_increments
 from tdcfm.nets import Frame, ValueNet
 from tdcfm.sde import Brownian, LinearDrift
 from tdcfm.solvers.fbsde import NeuralPolicy
@@ -67,7 +67,7 @@ def world(sigma, pull, steps=200, backward=False, divergence=None, n=400):
         side = Side(plan, clock, backward, divergence)
         paths, drifts = side.simulate(ends[backward].sample(n))
         draw = next(
-            draws([side.transitions(paths, drifts)], 20 * n, steps=True, raw=bool(divergence))
+            draws([side.transitions(paths, drifts)], 20 * n, steps=True, context=bool(divergence))
         )
         return net, paths, side.batch({"on_policy": draw, "replay": draw})
 
@@ -80,7 +80,7 @@ estimators = st.sampled_from([None, Exact()])
 def test_both_increments_follow_the_values(sigma, pull, backward, divergence):
     steps = world(sigma, pull, backward=backward, divergence=divergence, n=100)[2].replay
     change = steps.after.value - steps.before.value
-    for column, increment in enumerate(net_increments(steps)):
+    for column, increment in enumerate(step_increments(steps, steps.before.control[:, 0])):
         error = change[:, column] - increment
         assert error.square().mean().sqrt() < 0.2 * change[:, column].std()
         assert abs(error.mean() / steps.dt) < 0.3 + 4 * error.std() / steps.dt / len(error) ** 0.5
@@ -136,7 +136,11 @@ def test_the_reversed_policy_minimises_ipf(backward, divergence):
 def test_the_order_of_the_td_error(divergence):
     def errors(count):
         steps = world(1.0, 0.5, steps=count, divergence=divergence)[2].replay
-        single = steps.after.value[:, 1] - steps.before.value[:, 1] - net_increments(steps)[1]
+        single = (
+            steps.after.value[:, 1]
+            - steps.before.value[:, 1]
+            - step_increments(steps, steps.before.control[:, 0])[1]
+        )
         multi = steps.after.value[:, 1] - steps.target[:, 0]
         return torch.stack([single, multi]).square().mean(1).sqrt()
 

@@ -4,23 +4,76 @@ Paths here are (instants, d, n): with the long axis last, torch works on them mu
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from tdcfm.density.population import Population
 from tdcfm.geometry.shape import length
 from tdcfm.interactions import Obstacle
 from tdcfm.interactions.safety import TIGHT, margin
 from tdcfm.interpolants.base import Scene
+from tdcfm.support.times import at_times
 
 SMOOTH_INSTANTS = 18
 STIFFNESS = 16.0  # nats for each step noise by which a step ends inside a wall's margin
 SLACK = 0.3  # step noises by which bridges press into that margin
+PROBES = 500  # points from all along the paths, at which a function is tried at every instant
+STEEPEST = 30.0  # nats for each step noise
+FARTHEST = 8.0  # deviations of the whole noise, by which a proposal may move a point
 FORBIDDEN = 1e5  # nats for a step that touches a wall
+
+
+class FieldAction(NamedTuple):
+    """What each step (steps, n) pays to F and f, and its gradients (steps, d, n) at both ends."""
+
+    cost: Tensor
+    leaving: Tensor
+    arriving: Tensor | None
+    steepest: float
+
+    @property
+    def slope(self) -> Tensor:
+        """The gradient (instants, d, n) of the whole, tamed: beside a larger one, the running
+        sums over a path would lose every other instant's. The moves stay exact all the same.
+        """
+        slope = torch.cat([self.leaving, torch.zeros_like(self.leaving[:1])])
+        if self.arriving is not None:
+            slope[1:] += self.arriving
+        return slope.clamp_(-self.steepest, self.steepest)
+
+    def updated(self, other: "FieldAction", chosen: Tensor) -> "FieldAction":
+        """With the other's values in the steps (steps, n) that are `chosen`."""
+        self.cost.lerp_(other.cost.nan_to_num_(0, 0, 0), chosen)
+        for own, new in ((self.leaving, other.leaving), (self.arriving, other.arriving)):
+            if own is not None and new is not None:
+                own.lerp_(new, chosen[:, None])
+        return self
+
+
+class AtAllTimes:
+    """Calls `function(times, x, crowd)`, in one call if it proves not to change with time.
+
+    A user's function takes one time, and a call for each instant costs more than its sums.
+    """
+
+    def __init__(self, function: Callable[..., Tensor], *uses_population: bool) -> None:
+        self.function = function
+        self.steady: bool | None = False if any(uses_population) else None
+
+    def __call__(self, times: Tensor, x: Tensor, crowd: Any) -> Tensor:
+        points = x.flatten(0, 1)
+        if self.steady is None:
+            probes = points[:: 1 + len(points) // PROBES].detach()
+            answers = self.function(times, probes.expand(len(times), -1, -1), None)
+            self.steady = bool((answers == answers[0]).all())
+        if not self.steady:
+            return self.function(times, x, crowd)
+        answers = torch.as_tensor(self.function(float(times[0]), points, None))
+        return answers.unflatten(0, x.shape[:2])
 
 
 class Action:
@@ -29,11 +82,12 @@ class Action:
     def __init__(self, scene: Scene, instants: Sequence[int], like: Tensor) -> None:
         self.scene, self.problem, self.instants = scene, scene.problem, list(instants)
         times = scene.clock.times
-        self.times = [times[k] for k in instants]
+        self.times = torch.tensor([times[k] for k in instants], dtype=torch.float64, device="cpu")
         self.elapsed = scene.elapsed(like)[self.instants]
         self.variance = self.elapsed.diff()[:, None, None]
-        self.dt = like.new_tensor(self.times).diff()[:, None]
-        self.crowds: list[Any] = [scene.crowds and scene.crowds[k] for k in instants]
+        self.dt = self.times.diff()[:, None].to(like)
+        self.steepest = STEEPEST / float(self.variance.min()) ** 0.5
+        self.reach = FARTHEST * float(self.elapsed[-1]) ** 0.5
         noise = (like.new_tensor(scene.clock.variance) * scene.clock.steps / scene.steps).sqrt()
         self.step_noise = noise[self.instants[:-1], None]
         self.smooth = all(term.smooth for term in self.problem.fields.parts)
@@ -41,22 +95,26 @@ class Action:
         # The trapezoid rule for F; a smooth F needs no more than a few of the instants.
         stride = max(len(self.dt) // SMOOTH_INSTANTS, 1) if self.smooth else 1
         self.sampled = list(range(stride, len(self.dt), stride))
-        marks = like.new_tensor([self.times[k] for k in (0, *self.sampled, -1)])
+        marks = self.times[[0, *self.sampled, -1]].to(like)
         self.shares = ((marks[2:] - marks[:-2]) / 2)[:, None]
         self.has_fields = bool(self.problem.fields.parts) or self.problem.dynamics.has_drift
-
-    def watch(self, crowd: list[Tensor]) -> None:
-        """Take these particles (n, d), one set an instant, as the crowd from now on."""
-        self.crowds = [Population(*pair) for pair in zip(crowd, self.crowds, strict=True)]
+        #: The rows at which F or f may read the crowd, and the crowd at those instants.
+        self.crowd_rows = self.sampled if self.smooth else list(range(len(self.dt)))
+        self.crowd: Any = None
+        self._field_cost = AtAllTimes(
+            self.problem.field_cost, *(t.uses_population for t in self.problem.fields.parts)
+        )
+        dynamics = self.problem.dynamics
+        self._drift = AtAllTimes(partial(at_times, dynamics.drift), dynamics.uses_population)
 
     def obstacles(self, x: Tensor) -> Tensor:
         """What each step (steps, n) pays to the obstacles."""
         total = torch.zeros_like(x[1:, 0])
         for obstacle in self.problem.obstacles:
-            room = obstacle.distance(self.times, x.mT)
-            total += self._crossing(obstacle, x[:-1], x[1:], room[:-1], room[1:])
-            if obstacle.is_wall(self.problem.horizon):
-                depth = self._depth(obstacle, room)
+            distance = obstacle.distance(self.times, x.mT)
+            total += self._crossing(obstacle, x[:-1], x[1:], distance[:-1], distance[1:])
+            if obstacle in self.problem.walls:
+                depth = self._depth(obstacle, distance)
                 zero = depth.new_zeros(()).expand_as(depth)
                 total += STIFFNESS * huber_loss(depth, zero, reduction="none")
         return total
@@ -65,75 +123,73 @@ class Action:
         """The shift (steps, d, n) that takes the start of each step out of the walls' margins."""
         total = torch.zeros_like(x[:-1])
         for wall in self.problem.walls:
-            room, normal = wall.distance_and_normal(self.times, x.mT)
-            total += (self._depth(wall, room) * self.step_noise)[:, None] * normal[:-1].mT
+            distance, normal = wall.distance_and_normal(self.times, x.mT)
+            total += (self._depth(wall, distance) * self.step_noise)[:, None] * normal[:-1].mT
         return total
 
-    def fields(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """What each step (steps, n) pays to F and f, and the sum's gradient (instants, d, n)."""
+    def fields(self, x: Tensor) -> FieldAction:
+        """What F and f make of paths (instants, d, n)."""
         with torch.enable_grad():
-            x = x.detach().requires_grad_()
-            total = torch.zeros_like(x[1:, 0])
+            starts, arriving = x[:-1].detach().requires_grad_(), None
+            cost = torch.zeros_like(starts[:, 0])
             if self.problem.fields.parts:
-                cost = self._at(self.sampled, self.problem.field_cost, x)
-                total[self.sampled] = cost * self.shares
+                rows = self.crowd_rows
+                paid = self._field_cost(self.times[rows], starts[rows].mT, self.crowd)
+                cost[self.sampled] = paid[len(rows) - len(self.sampled) :] * self.shares
             if self.problem.dynamics.has_drift:
-                total = total + self._girsanov(self.drift(x), x.diff(dim=0))
-            if not total.requires_grad:
-                return total, torch.zeros_like(x)
-            (slope,) = torch.autograd.grad(total.sum(), x, materialize_grads=True)
-        return total.detach(), slope.nan_to_num_(0, 0, 0)
+                # Girsanov's theorem: the log-odds of a step without f against with it.
+                carried = self.drift(starts) * self.dt[..., None]
+                cost = cost + (carried * (carried / 2 + starts - x[1:]) / self.variance).sum(1)
+                arriving = (carried.detach() / -self.variance).nan_to_num_(0, 0, 0)
+            leaving = torch.zeros_like(starts)
+            if cost.requires_grad:
+                (leaving,) = torch.autograd.grad(cost.sum(), starts, materialize_grads=True)
+        return FieldAction(cost.detach(), leaving.nan_to_num_(0, 0, 0), arriving, self.steepest)
 
-    def drift(self, x: Tensor) -> Tensor:
-        """f at the start of each step, (steps, d, n)."""
-        return self._at(list(range(len(x) - 1)), self.problem.base_drift, x).mT
+    def drift(self, starts: Tensor) -> Tensor:
+        """f at the start of each step, (steps, d, n). It is not checked, since a proposal at which
+        it overflows is only a move to reject.
+        """
+        return self._drift(self.times[:-1], starts.mT, self.crowd).to(starts).mT
 
     def rewiring(self, x: Tensor, partner: Tensor) -> Tensor:
         """What each step (steps, n) costs more if it ends where its `partner`'s does."""
         starts, ends = x[:-1], x[1:]
         others = ends.gather(2, partner[:, None].expand_as(ends))
         if self.problem.dynamics.has_drift:
-            starts = starts + self.drift(x) * self.dt[..., None]
+            starts = starts + self.drift(starts) * self.dt[..., None]
         gaps = (others - starts).square() - (ends - starts).square()
         extra = gaps.sum(1) / (2 * self.variance[:, 0])
         for obstacle in self.problem.obstacles:
-            room = obstacle.distance(self.times, x.mT)
+            distance = obstacle.distance(self.times, x.mT)
             extra += self._crossing(
-                obstacle, x[:-1], others, room[:-1], room[1:].gather(1, partner)
+                obstacle, x[:-1], others, distance[:-1], distance[1:].gather(1, partner)
             )
-            extra -= self._crossing(obstacle, x[:-1], ends, room[:-1], room[1:])
+            extra -= self._crossing(obstacle, x[:-1], ends, distance[:-1], distance[1:])
         return extra
 
-    def _depth(self, wall: Obstacle, room: Tensor) -> Tensor:
+    def _depth(self, wall: Obstacle, distance: Tensor) -> Tensor:
         """How many step noises inside the wall's margin each step (steps, n) starts."""
         wanted = margin(wall, self.problem.horizon / self.scene.steps)
         wanted = SLACK + wanted * (1 if wall.weight is None else TIGHT)
-        return (wanted - room[:-1] / self.step_noise).clamp_min_(0)
-
-    def _at(self, rows: list[int], function: Any, x: Tensor) -> Tensor:
-        each = zip(rows, x[rows].mT.contiguous(), strict=True)
-        return torch.stack([function(self.times[k], points, self.crowds[k]) for k, points in each])
-
-    def _girsanov(self, drift: Tensor, move: Tensor) -> Tensor:
-        carried = drift * self.dt[..., None]
-        return (carried * (carried / 2 - move) / self.variance).sum(1)
+        return (wanted - distance[:-1] / self.step_noise).clamp_min_(0)
 
     def _crossing(
-        self, obstacle: Obstacle, a: Tensor, b: Tensor, room_a: Tensor, room_b: Tensor
+        self, obstacle: Obstacle, a: Tensor, b: Tensor, distance_a: Tensor, distance_b: Tensor
     ) -> Tensor:
         """The price of the time that straight steps spend inside, however thin the obstacle."""
         span = length((b - a).mT)
         # Only where the free balls round a step's ends do not overlap can it meet the surface.
-        if obstacle.weight is None or obstacle.is_wall(self.problem.horizon):
-            return self._trespass(obstacle, a, b, room_a.relu() + room_b.relu() <= span)
-        k, i = (room_a.abs() + room_b.abs() < span).nonzero().unbind(1)
-        inside = (room_a < 0).to(a)
+        if obstacle in self.problem.walls:
+            return self._trespass(obstacle, a, b, distance_a.relu() + distance_b.relu() <= span)
+        k, i = (distance_a.abs() + distance_b.abs() < span).nonzero().unbind(1)
+        inside = (distance_a < 0).to(a)
         if len(k):
-            finest, rooms = float(self.step_noise.min()) / 2, (room_a[k, i], room_b[k, i])
-            inside[k, i] = _share_inside(
-                obstacle, *self._seen(obstacle, a, b, k, i), *rooms, finest
-            )
-        return inside * (obstacle.weight * self.dt)
+            finest = float(self.step_noise.min()) / 2
+            halvings = min(max(math.ceil(math.log2(float(span[k, i].mean()) / finest)), 1), 6)
+            ends = self._seen(obstacle, a, b, k, i)
+            inside[k, i] = obstacle.shape.share_inside(*ends, obstacle.clearance, halvings)
+        return inside * ((obstacle.weight or 0) * self.dt)
 
     def _trespass(self, wall: Obstacle, a: Tensor, b: Tensor, doubtful: Tensor) -> Tensor:
         """Touching the shape itself is dearer still than touching its clearance."""
@@ -153,24 +209,13 @@ class Action:
         return starts[k, i], ends[k, i]
 
 
-def _share_inside(
-    obstacle: Obstacle, a: Tensor, b: Tensor, room_a: Tensor, room_b: Tensor, finest: float
-) -> Tensor:
-    """An upper bound on the share of each segment (m, d) inside, found by halving it."""
-    span = length(b - a).clamp_min(finest / 1e3)
-    share, owner = torch.zeros_like(span), torch.arange(len(a), device=a.device)
-    halvings = min(max(math.ceil(math.log2(float(span.mean()) / finest)), 1), 6)
-    for halving in range(1, halvings + 1):
-        middle = (a + b) / 2
-        room = obstacle.shape.distance(middle) - obstacle.clearance
-        owner, span = owner.repeat(2), span.repeat(2) / 2
-        a, b = torch.cat([a, middle]), torch.cat([middle, b])
-        room_a, room_b = torch.cat([room_a, room]), torch.cat([room, room_b])
-        part = (1 - (room_a.clamp_min(0) + room_b.clamp_min(0)) / span).clamp_min(0)
-        doubtful = (room_a.abs() + room_b.abs() < span) & (halving < halvings)
-        share.index_add_(0, owner, part.masked_fill(doubtful, 0) / 2**halving)
-        keep = doubtful.nonzero()[:, 0]
-        if not len(keep):
-            break
-        owner, span, a, b, room_a, room_b = (v[keep] for v in (owner, span, a, b, room_a, room_b))
-    return share
+def stiffness(scene: Scene, paths: Tensor) -> float:
+    """The fastest rate at which f pulls neighbours together or apart, between the paths' ends."""
+    problem = scene.problem
+    if not problem.dynamics.has_drift or problem.dynamics.uses_population:
+        return 0.0
+    shares = torch.linspace(0, 1, 17, dtype=torch.float64, device="cpu")
+    x = paths[0, :64].lerp(paths[-1, :64], shares.to(paths)[:, None, None])
+    nudge = torch.randn_like(x) * math.sqrt(max(scene.clock.variance))
+    here, there = (problem.base_drift(shares * problem.horizon, v, None) for v in (x, x + nudge))
+    return float((length(there - here) / length(nudge)).quantile(0.9))

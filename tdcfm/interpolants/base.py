@@ -1,7 +1,9 @@
 """What an interpolant is given, and what it returns."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Generator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,17 +24,23 @@ class Scene:
     problem: Problem
     clock: Clock
     steps: int
-    crowds: list[Population] | None = None  # one for each instant, once they are known
+    crowds: Population | None = None  # at every instant, once it is known
     processes: ProcessGroup = field(default_factory=ProcessGroup)
+    effort: float = 1.0  # the solver raises it when bridges prove not to have mixed
 
     def elapsed(self, like: Tensor) -> Tensor:
         """The integral of sigma^2 up to each instant, (steps + 1,)."""
         return torch.tensor([0, *self.clock.variance], dtype=torch.float64).cumsum(0).to(like)
 
+    @property
+    def crowd_size(self) -> int:
+        """How many of this process's paths may stand for the crowd."""
+        most = CROWD_NUMBERS // ((self.clock.steps + 1) * self.problem.dim)
+        return self.processes.share(min(CROWD_PARTICLES, most))
+
     def crowd_sample(self, x: Tensor) -> Tensor:
         """As many of all the processes' points (..., n, d) as may stand for the crowd."""
-        most = min(CROWD_PARTICLES, CROWD_NUMBERS // ((self.clock.steps + 1) * self.problem.dim))
-        return self.processes.gather(x[..., : self.processes.share(most), :], dim=-2).contiguous()
+        return self.processes.gather(x[..., : self.crowd_size, :], dim=-2).contiguous()
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +49,24 @@ class Bridges:
 
     `forward` is a target for f + sigma Z and `backward` for -f + sigma Z-hat; the last and the
     first instant, where they have no meaning, are ignored. An interpolant with no noise gives
-    only `velocity`. One that has settled the mean field gives its `crowds` too.
+    only `velocity`.
     """
 
     x: Tensor
     forward: Tensor | None = None
     backward: Tensor | None = None
     velocity: Tensor | None = None
-    crowds: list[Population] | None = None
+
+
+class Draft(NamedTuple):
+    """Bridges in the making: points (len(instants), n, d) at some of the scene's instants."""
+
+    instants: list[int]
+    x: Tensor
+
+
+#: Yields a draft before each sweep, is sent the crowd to feel during it, and returns the bridges.
+Relaxation = Generator[Draft, Population | None, Bridges]
 
 
 class Interpolant(ABC):
@@ -61,6 +79,15 @@ class Interpolant(ABC):
     def reconnect(self, scene: Scene, paths: Tensor) -> Bridges:
         """Bridges between the ends of the policy's paths, which may serve as a first guess."""
         return self.connect(scene, paths[0], paths[-1])
+
+    def relax(self, scene: Scene, paths: Tensor) -> Relaxation:
+        """Bridges from ends (2, n, d), or from the policy's paths, in a crowd not yet known.
+
+        An interpolant that works in sweeps can yield a draft before each, and so let the solver
+        settle the mean field as it goes. Otherwise the crowd follows the policy, stage by stage.
+        """
+        yield from ()
+        return self.connect(scene, *paths) if len(paths) == 2 else self.reconnect(scene, paths)
 
     def check(self, problem: Problem) -> None:  # noqa: B027
         """Raise a ValueError for a problem that this interpolant cannot be right for."""

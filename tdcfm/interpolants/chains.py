@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from tdcfm.interpolants.action import FORBIDDEN, Action
+from tdcfm.interpolants.action import FORBIDDEN, Action, FieldAction
 
 ACCEPTANCE = 0.5  # that the size of moves adapts to
 ROUTES = 8
@@ -22,6 +22,7 @@ class Blocks:
         self.block = (torch.bucketize(instants, self.pins, right=True) - 1).clamp_max(len(pins) - 2)
         self.left, self.right = self.pins[self.block], self.pins[self.block + 1]
         before, after = elapsed[self.left], elapsed[self.right]
+        self.lengths = self.pins.diff()[:, None]
         self.share = ((elapsed - before) / (after - before))[:, None, None]
 
     def line(self, x: Tensor) -> Tensor:
@@ -39,62 +40,66 @@ class Chains:
 
     def __init__(self, action: Action, x: Tensor) -> None:
         self.action, self.x = action, x
-        self.boldness: dict[int, float] = {}  # by length of block
+        self.step_sizes: dict[int, float] = {}  # by length of block
         self.forget()
 
     def forget(self, obstacles: bool = True) -> None:
         """Drop the remembered costs, once the paths or the crowd have changed."""
-        self._fields: tuple[Tensor, Tensor] | None = None
+        self._fields: FieldAction | None = None
         if obstacles:
             self._obstacles: Tensor | None = None
 
-    def shake_blocks(self, length: int) -> None:
-        """Shake blocks of that many steps, as boldly as past moves suggest."""
-        steps, boldness = len(self.x) - 1, self.boldness.get(length, 1.0)
+    def langevin_in_blocks(self, length: int) -> None:
+        """Move blocks of that many steps, with a step size that adapts to the acceptance."""
+        steps, step_size = len(self.x) - 1, self.step_sizes.get(length, 1.0)
         first = int(torch.randint(1, length + 1, ())) if length < steps else steps
         blocks = Blocks([0, *range(first, steps, length), steps], self.action.elapsed)
-        accepted = self.shake(blocks, boldness)
-        self.boldness[length] = min(boldness * math.exp(2 * (accepted - ACCEPTANCE)), 4)
+        accepted = self.langevin(blocks, step_size)
+        self.step_sizes[length] = min(step_size * math.exp(2 * (accepted - ACCEPTANCE)), 4)
 
-    def shake(self, blocks: Blocks, boldness: float) -> float:
-        """Redraw blocks, partly or wholly, by Crank-Nicolson-Langevin moves; the share accepted."""
+    def langevin(self, blocks: Blocks, step_size: float) -> float:
+        """A preconditioned Crank-Nicolson-Langevin (pCNL) move of each block; the share accepted.
+
+        About the line between the pins, x' = ρ x + √(1 − ρ²) ξ − (1 − ρ) C ∇Φ, where ξ is a
+        Brownian bridge, C its covariance and Φ the action (Cotter et al. 2013).
+        """
         x, action = self.x, self.action
         # Paths against a wall need smaller moves than the rest, so sizes are mixed.
-        fresh = (boldness * x.new_empty(x.shape[2]).uniform_(-1.5, 0.5).exp()).clamp_max(1)
+        fresh = (step_size * x.new_empty(x.shape[2]).uniform_(-1.5, 0.5).exp()).clamp_max(1)
         kept = (1 - fresh.square()).sqrt()
         move = torch.empty_like(x).normal_()
         move[1:] *= action.variance.sqrt()
         move = _running_sum(move).mul_(fresh).addcmul_(x, kept - 1)
         move -= blocks.line(move)
-        before, field, slope = self._costs()
-        if slope is not None:
+        before, fields = self._costs()
+        if fields is not None:
+            slope = fields.slope
             pull = self._smoothed(slope, blocks)
             move.addcmul_(pull, kept - 1)
+            # A steep slope would throw a path to where f or F overflows. Such a move is rejected.
+            wild = ~(blocks.total(move[:-1].abs().amax(1)) < action.reach * blocks.lengths)
+            move.masked_fill_(wild.index_select(0, blocks.block)[:, None], 0)
         proposal = x + move
         after = action.obstacles(proposal)
-        extra = after - before
-        if slope is not None:
-            new_field, new_slope = action.fields(proposal)
-            old = x - blocks.line(x)
-            new, new_pull = old + move, self._smoothed(new_slope, blocks)
+        extra = blocks.total(after - before)
+        if fields is not None:
+            new_fields, old = action.fields(proposal), x - blocks.line(x)
+            new, new_slope = old + move, new_fields.slope
             there = slope * (new - kept * old + (1 - kept) / 2 * pull)
-            back = new_slope * (old - kept * new + (1 - kept) / 2 * new_pull)
-            extra += new_field - field + (back - there)[:-1].sum(1) / (1 + kept)
-        accepted = _accept(blocks.total(extra)).to(x)
-        chosen = accepted.index_select(0, blocks.block)
-        self.x = move.mul_(chosen[:, None]).nan_to_num_(0, 0, 0).add_(x)
-        self._obstacles = before.lerp_(after, chosen[:-1])
-        if slope is not None:
-            self._fields = (
-                field.lerp_(new_field, chosen[:-1]),
-                slope.lerp_(new_slope, chosen[:, None]),
+            back = new_slope * (
+                old - kept * new + (1 - kept) / 2 * self._smoothed(new_slope, blocks)
             )
-            if action.problem.dynamics.has_drift:  # its gradient at a pin depends on both sides
-                self._fields = None
+            odds = new_fields.cost - fields.cost + (back - there)[:-1].sum(1) / (1 + kept)
+            extra = (extra + blocks.total(odds)).masked_fill_(wild, math.inf)
+        accepted = _accept(extra).to(x)
+        chosen = accepted.index_select(0, blocks.block)
+        self.x = move.mul_(chosen[:, None]).add_(x)
+        self._obstacles = before.lerp_(after, chosen[:-1])
+        self._fields = fields and fields.updated(new_fields, chosen[:-1])
         return float(accepted.mean())
 
-    def cross(self) -> None:
-        """At every instant, let neighbours exchange their futures. This is how ends re-pair."""
+    def swap_tails(self) -> None:
+        """At every instant, let neighbours swap their futures. This is how ends re-pair."""
         x = self.x
         steps, dim, n = len(x) - 1, *x.shape[1:]
         order = (x[:-1] * x.new_empty(steps, dim, 1).normal_()).sum(1).argsort(1)
@@ -125,7 +130,7 @@ class Chains:
         self.x = torch.where(accepted, proposal, x)
         self.forget()
 
-    def ease(self) -> bool:
+    def lift(self) -> bool:
         """Lift paths out of the walls' margins where that is cheaper; whether many were in them.
 
         Random moves do this too slowly at a tight corner. It only descends, so it is for burn-in.
@@ -155,24 +160,25 @@ class Chains:
 
     def slope(self) -> Tensor | None:
         """The gradient of the action's smooth part, if it has one."""
-        return self._costs()[2]
+        fields = self._costs()[1]
+        return None if fields is None else fields.slope
 
     def _extra_cost(self, proposal: Tensor) -> Tensor:
         """How much less likely each proposed path (n,) is, in nats."""
-        action, (before, field, slope) = self.action, self._costs()
+        action, (before, fields) = self.action, self._costs()
         speeds = proposal.diff(dim=0).square() - self.x.diff(dim=0).square()
         extra = (speeds / (2 * action.variance)).sum(1) + action.obstacles(proposal) - before
-        if slope is not None:
-            extra += action.fields(proposal)[0] - field
+        if fields is not None:
+            extra += action.fields(proposal).cost - fields.cost
         return extra.sum(0)
 
-    def _costs(self) -> tuple[Tensor, Tensor, Tensor | None]:
+    def _costs(self) -> tuple[Tensor, FieldAction | None]:
         if self._obstacles is None:
             self._obstacles = self.action.obstacles(self.x)
         if not self.action.has_fields:
-            return self._obstacles, self._obstacles, None
+            return self._obstacles, None
         self._fields = self._fields or self.action.fields(self.x)
-        return self._obstacles, *self._fields
+        return self._obstacles, self._fields
 
     def _smoothed(self, slope: Tensor, blocks: Blocks) -> Tensor:
         """The covariance of the blocks' Brownian bridges, times `slope`."""

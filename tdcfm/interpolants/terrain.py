@@ -55,16 +55,6 @@ class TravelCost:
         return Sum.of([*((1.0, obstacle) for obstacle in self.problem.soft_obstacles), *fields])
 
 
-class Terrain:
-    """The nearest wall that stands still."""
-
-    def __init__(self, scene: "object", x0: Tensor, x1: Tensor) -> None:
-        self.space = scene.problem.free_space.still  # type: ignore[attr-defined]
-
-    def room(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.space.distance_and_normal(0.0, x)
-
-
 def on_clock(corners: Tensor, elapsed: Tensor) -> Tensor:
     """Paths (instants, n, d) along routes at a nearly even pace, each corner on an instant."""
     steps, legs = len(elapsed) - 1, length(corners.diff(dim=0))

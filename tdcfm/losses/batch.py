@@ -4,28 +4,36 @@ Everything is told from the side of the policy that ran: column 0 of a value or 
 own, and column 1 belongs to the opposite direction, which is learning. So a loss is written once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 from torch import Tensor
 
 from tdcfm.nets import Fields
 
 
-class Matches(NamedTuple):
+@dataclass(frozen=True)
+class Matches:
     """Points of the interpolant's bridges, with regression targets in units of a control."""
 
+    t: Tensor  # (n,): forward time, whichever policy ran
+    x: Tensor  # (n, d)
     net: Fields
     target: Tensor  # (n, 2, d) for the two controls, or (n, 1, d) for (Z - Z-hat) / 2
     weight: Tensor  # (n, 2) or (n, 1); zero where a target must not be used
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.net, self.target, self.weight))
 
 
 @dataclass(frozen=True)
 class Transitions:
     """Single steps of the policy's paths."""
 
+    t: Tensor  # (n,): forward time at the start of the step
+    x: Tensor  # (n, d): where it starts
     before: Fields
     after: Fields
     move: Tensor  # (n, d): (dX - f dt) / sigma

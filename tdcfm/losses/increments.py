@@ -17,13 +17,12 @@ def increments(
     return own, other
 
 
-def net_increments(steps: Transitions) -> tuple[Tensor, Tensor]:
-    """The increments under the net's present controls, whichever policy took the steps.
+def step_increments(steps: Transitions, z: Tensor) -> tuple[Tensor, Tensor]:
+    """The increments over these steps if the control was `z`, whichever policy took them.
 
-    With no divergence at hand, Z-hat is read after the step, where its correlation with the
-    step's noise stands in for it.
+    With no divergence at hand, Z-hat is read after the step. That is the backward Itô integral,
+    which exceeds the forward one by div(sigma Z-hat) dt.
     """
-    z = steps.before.control[:, 0]
     noise = steps.move - z * steps.dt
     if steps.divergence is None:
         z_hat = steps.after.control[:, 1] - steps.bend

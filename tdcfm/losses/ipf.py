@@ -7,6 +7,7 @@ from torch import Tensor
 from tdcfm.geometry.shape import dot
 from tdcfm.losses.base import Loss
 from tdcfm.losses.batch import Batch
+from tdcfm.losses.increments import step_increments
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +21,9 @@ class IPF(Loss):
 
     def __call__(self, batch: Batch) -> Tensor:
         steps = batch.on_policy
-        z_hat, divergence = steps.before.control[:, 1], steps.divergence
-        if divergence is None:
-            later = steps.after.control[:, 1] - steps.bend
-            z_hat, divergence = later, dot(later - z_hat, steps.noise) / steps.dt
-        each = dot(z_hat, z_hat / 2 + steps.control) + divergence
+        # The integrand is the drift of Y-hat: its increment, without the cost and the martingale.
+        martingale = dot(steps.before.control[:, 1], steps.noise)
+        each = (step_increments(steps, steps.control)[1] - martingale) / steps.dt + steps.cost
         # The policy's own |Z|^2 / 2 moves nothing, and keeps the curve near zero.
         each = each + dot(steps.control, steps.control) / 2
         return (steps.weight * each).mean() * batch.horizon

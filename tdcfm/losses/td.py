@@ -8,7 +8,7 @@ from torch.nn.functional import huber_loss
 
 from tdcfm.losses.base import Loss
 from tdcfm.losses.batch import Batch
-from tdcfm.losses.increments import net_increments
+from tdcfm.losses.increments import step_increments
 from tdcfm.support.checks import as_positive
 
 OUTLIER = 3.0  # nats; a larger error, as a wall makes, counts only by its size
@@ -46,7 +46,8 @@ class TD(Loss):
             weights += [self.multi_step * self.value, self.multi_step * self.density]
         if self.single_step:
             # One step's error is of order sqrt(dt), so it is scaled to count as a path's does.
-            error = value - steps.before.value - torch.stack(net_increments(steps), 1)
+            change = torch.stack(step_increments(steps, steps.before.control[:, 0]), 1)
+            error = value - steps.before.value - change
             error = error * (batch.horizon / steps.dt) ** 0.5
             errors += [error[:, 1], error.sum(1)]
             weights += [self.single_step * self.value, self.single_step * self.density]

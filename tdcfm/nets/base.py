@@ -34,10 +34,10 @@ class ValueNet(nn.Module):
         """Y and Y-hat (n, 2) at times (n,) and points (n, d). Rows must not affect each other."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(t, x)")
 
-    def encode(self, t: Tensor, x: Tensor, around: Tensor) -> Tensor:
-        """Inputs (b, m, e) for `fields`, from times (b,), points (b, m, d) and their surroundings.
+    def encode(self, t: Tensor, x: Tensor, context: Tensor) -> Tensor:
+        """Inputs (b, m, e) for `fields`, from times (b,), points (b, m, d) and their context.
 
-        `around` holds f, if there is one, then the nearest obstacles' distances and normals.
+        `context` holds f, if there is one, then the nearest obstacles' distances and normals.
         """
         return torch.cat([t[:, None, None].expand(-1, x.shape[1], 1), x], -1)
 

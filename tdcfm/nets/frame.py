@@ -8,18 +8,22 @@ import torch
 from torch import Tensor
 
 from tdcfm.density.diagonal import DiagonalMixture, principal_axes
+from tdcfm.nets.potentials import MixtureBridge
 from tdcfm.nets.screening import differs_by_group, structured
 from tdcfm.sde import Clock
 
 SMOOTHING = 0.08  # of the horizon
 GLIMPSES = 5  # instants from which the axes and the groups are found
-MOST_BLOBS = 16
+MOST_GROUPS = 16  # into which whole paths are sorted
 GROUPING_AXES = 6  # of whole paths, along which they are sorted into groups
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Moving Gaussian blobs fitted to paths, diagonal in (x - center) @ axes, and their clock."""
+    """A problem's scales, and a moving Gaussian mixture fitted to its bridges.
+
+    Its components are groups of paths, and their covariances are diagonal in (x - center) @ axes.
+    """
 
     horizon: float
     sigma: Tensor  # (steps + 1,)
@@ -29,8 +33,19 @@ class Frame:
     weights: Tensor  # (k,)
     means: Tensor  # (steps + 1, k, d)
     variances: Tensor  # (steps + 1, k, d)
-    has_drift: bool  # whether the surroundings begin with f
+    has_drift: bool  # whether the context begins with f
     shapes: int  # how many pairs of distance and normal follow
+    timing: Tensor | None = None  # (k,): -1 for a group that stands for the first half, 1 the last
+    bridge: MixtureBridge | None = None  # a better first guess than the groups, where there is one
+    fades: bool = False  # whether a net's correction dies away where no bridge has been
+
+    @classmethod
+    def of_bridge(cls, bridge: MixtureBridge, paths: Tensor, clock: Clock) -> "Frame":
+        """The frame of paths (instants, n, d) whose drift has a closed form."""
+        everyone = paths.new_ones(1, paths.shape[1], dtype=torch.float64)
+        center, active = paths.mean((0, 1)), torch.arange(paths.shape[2], device=paths.device)
+        tables = _follow(paths, clock, center, None, active, everyone)
+        return cls(clock.horizon, *tables, False, 0, bridge=bridge.to(paths.device))
 
     @classmethod
     def fit(
@@ -40,10 +55,14 @@ class Frame:
         has_drift: bool = False,
         shapes: int = 0,
         normals: Tensor | None = None,
+        labels: tuple[Tensor | None, Tensor | None] = (None, None),
+        screen: bool = True,
     ) -> "Frame":
         """Follow paths (instants, n, d), which may be on a coarser clock than `clock`.
 
-        `normals` (m, d) are those of the obstacles that the paths pass.
+        `normals` (m, d) are those of the obstacles that the paths pass. `labels` (k, n) sort the
+        paths by the part of the source, and of the target, that they touch, where an end has many
+        parts. With `screen`, axes that look Gaussian are left to the first guess.
         """
         few = paths[torch.linspace(0, len(paths) - 1, GLIMPSES, dtype=torch.float64).round().long()]
         center, rows = few.mean((0, 1)), torch.arange(few.shape[1])
@@ -55,21 +74,15 @@ class Frame:
             return vectors if axes is None else vectors @ axes
 
         spreads = turn(spreads)
-        telling = structured(spreads, None if normals is None else turn(normals))
-        groups = _groups(spreads[..., telling].transpose(0, 1).flatten(1))
+        telling = structured(spreads, None if normals is None else turn(normals)) | (not screen)
+        groups, timing = _groups(spreads[..., telling].transpose(0, 1).flatten(1)), None
+        if any(end is not None for end in labels):
+            early, late = (groups if end is None else end.to(groups) for end in labels)
+            groups = torch.cat([early, late])
+            timing = torch.cat([-paths.new_ones(len(early)), paths.new_ones(len(late))])
         active = (telling | differs_by_group(spreads, groups)).nonzero()[:, 0]
-        moments = (_moments(turn(x - center).double(), groups, active) for x in paths)
-        mean, variance = (torch.stack(table) for table in zip(*moments, strict=True))
-        smooth, nearest = _smoothers(len(paths), clock.steps + 1)
-        step = mean.new_tensor(clock.variance)
-        step = torch.cat([step[:1], (step[1:] + step[:-1]) / 2, step[-1:]])
-        floor = (0.5 * variance[nearest]).maximum(step[:, None, None])
-        mean, variance = (torch.tensordot(smooth.to(mean), table, 1) for table in (mean, variance))
-        tables = ((step / clock.dt).sqrt(), groups.mean(1), mean, variance.maximum(floor))
-        sigma, weights, mean, variance = (table.to(paths) for table in tables)
-        return cls(
-            clock.horizon, sigma, center, axes, active, weights, mean, variance, has_drift, shapes
-        )
+        tables = _follow(paths, clock, center, axes, active, groups)
+        return cls(clock.horizon, *tables, has_drift, shapes, timing, fades=has_drift)
 
     @property
     def dim(self) -> int:
@@ -97,7 +110,7 @@ class Frame:
     def to(self, device: torch.device | str) -> "Frame":
         """This frame on another device."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        moved: dict[str, Any] = {k: v.to(device) for k, v in values.items() if torch.is_tensor(v)}
+        moved: dict[str, Any] = {k: v.to(device) for k, v in values.items() if hasattr(v, "to")}
         return replace(self, **moved)
 
     def at(self, table: Tensor, t: Tensor) -> Tensor:
@@ -110,6 +123,23 @@ class Frame:
     def turn(self, vectors: Tensor) -> Tensor:
         """Vectors along the frame's axes."""
         return vectors if self.axes is None else vectors @ self.axes
+
+
+def _follow(
+    paths: Tensor, clock: Clock, center: Tensor, axes: Tensor | None, active: Tensor, groups: Tensor
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor, Tensor, Tensor, Tensor]:
+    """A frame's fields from `sigma` to `variances`: the groups' moments, smoothed over time."""
+    local = (x - center if axes is None else (x - center) @ axes for x in paths)
+    moments = (_moments(z.double(), groups, active) for z in local)
+    mean, variance = (torch.stack(table) for table in zip(*moments, strict=True))
+    smooth, nearest = _smoothers(len(paths), clock.steps + 1)
+    step = mean.new_tensor(clock.variance)
+    step = torch.cat([step[:1], (step[1:] + step[:-1]) / 2, step[-1:]])
+    floor = (0.5 * variance[nearest]).maximum(step[:, None, None])
+    mean, variance = (torch.tensordot(smooth.to(mean), table, 1) for table in (mean, variance))
+    tables = ((step / clock.dt).sqrt(), groups.sum(1) / groups.sum(), mean, variance.maximum(floor))
+    sigma, weights, mean, variance = (table.to(paths) for table in tables)
+    return sigma, center, axes, active, weights, mean, variance
 
 
 def _moments(z: Tensor, groups: Tensor, active: Tensor) -> tuple[Tensor, Tensor]:
@@ -127,8 +157,8 @@ def _groups(features: Tensor) -> Tensor:
         return features.new_ones(1, len(features), dtype=torch.float64)
     leading = torch.svd_lowrank(few, min(GROUPING_AXES + 4, *few.shape), niter=3)[2]
     reduced = features @ leading[:, :GROUPING_AXES]
-    blobs = DiagonalMixture.fit(reduced[:8192], most=MOST_BLOBS)
-    shares = blobs.joint(blobs.local(reduced)).double().softmax(0)
+    mixture = DiagonalMixture.fit(reduced[:8192], most=MOST_GROUPS)
+    shares = mixture.joint(mixture.local(reduced)).double().softmax(0)
     return shares[shares.sum(1) > min(20, 0.5 * len(features))]
 
 

@@ -1,34 +1,51 @@
-"""The default net: one trunk that mends the guide's guess for both directions."""
+"""The default net: an MLP that corrects the closed-form drift of a Gaussian mixture."""
 
 import math
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tdcfm.nets.base import Fields, ValueNet, perceptron
-from tdcfm.nets.frame import Frame
-from tdcfm.nets.guide import Guide
+from tdcfm.nets.frame import MOST_GROUPS, Frame
+from tdcfm.nets.guides import MixtureDrift, PotentialDrift
 
 WALL_LENGTHS = (1.0, 3.0, 9.0, 27.0)  # in step noises
+FADING, FADED = 3.5, 5.0  # deviations from the mixture, between which a correction dies away
 CLOCK_INPUTS, WALL_INPUTS = 5, len(WALL_LENGTHS) + 5
 
 
 class GuidedNet(ValueNet):
-    """An actor-critic that sees where a point lies in its blob, and how near the walls are.
+    """An actor-critic that sees where a point lies in the mixture, and how near the walls are.
 
     Besides a free correction, it learns gates on a few directions that turn too sharply for a
-    small net to copy: away from a wall, sideways round it, and along the base drift.
+    small net to copy: away from a wall, sideways round it, and along the base drift. Override
+    `build_trunk` to give a net of your own the same features and first guess.
     """
 
+    trust: Tensor  # (2,): how much of each direction's correction is applied
+
     def __init__(self, frame: Frame, width: int | None = None, depth: int = 3) -> None:
-        dim, blobs = len(frame.active), len(frame.weights)
-        width = width or (64 if dim <= 16 else 96)
+        dim, groups = len(frame.active), len(frame.weights)
+        width = width or usual_width(frame)
         super().__init__(frame, width=width, depth=depth)
-        self.guide = Guide(frame)
-        self.inputs = CLOCK_INPUTS + 2 * dim + blobs + frame.shapes * (WALL_INPUTS + dim)
-        self.inputs += frame.has_drift
-        self.gates = 2 * frame.shapes + frame.has_drift + (blobs > 1)
-        self.trunk = perceptron([self.inputs, *[width] * depth, 2 + 2 * (dim + self.gates)])
+        self.guide = PotentialDrift(frame, frame.bridge) if frame.bridge else MixtureDrift(frame)
+        # Many groups share their inputs, so that the trunk's cost does not grow with them.
+        self.folding = None
+        if groups > MOST_GROUPS:
+            waves = torch.outer(
+                *(torch.arange(1, n + 1).to(frame.center) for n in (MOST_GROUPS, groups))
+            )
+            self.folding = (waves * math.sqrt(2)).cos() / 2
+        self.inputs = CLOCK_INPUTS + 2 * dim + min(groups, MOST_GROUPS) + frame.has_drift
+        self.inputs += frame.shapes * (WALL_INPUTS + dim)
+        self.gates = 2 * frame.shapes + frame.has_drift + (groups > 1)
+        self.trunk = self.build_trunk(self.inputs, 2 + 2 * (dim + self.gates))
+        for last in [layer for layer in self.trunk.modules() if isinstance(layer, nn.Linear)][-1:]:
+            for weight in last.parameters():
+                nn.init.zeros_(weight)  # training starts from the first guess
+        self.register_buffer("trust", frame.center.new_ones(2))
+        self.register_load_state_dict_pre_hook(_trust_in_full)
         self.step_noise = math.sqrt(frame.noise * frame.dt / frame.horizon)
         self.speed = math.sqrt(frame.noise + frame.extent**2) / frame.horizon
         spread = (frame.weights @ frame.variances).mean(0)
@@ -43,38 +60,53 @@ class GuidedNet(ValueNet):
         self.mix = frame.center.new_tensor([[1, 1], [action_unit, -action_unit]]) / 2
         self.lengths = self.step_noise * frame.center.new_tensor(WALL_LENGTHS)[:, None]
 
-    def encode(self, t: Tensor, x: Tensor, around: Tensor) -> Tensor:
+    def build_trunk(self, inputs: int, outputs: int) -> nn.Module:
+        """A module from (n, inputs) to (n, outputs), both of order 1 in any units."""
+        width, depth = self.arguments["width"], self.arguments["depth"]
+        return perceptron([inputs, *[width] * depth, outputs])
+
+    def encode(self, t: Tensor, x: Tensor, context: Tensor) -> Tensor:
         # Everything here is (b, channels, m): with the long axis last, torch is much faster.
         frame, dim = self.frame, self.frame.dim
-        z, around = frame.turn(x - frame.center).mT.contiguous(), around.mT.contiguous()
+        z, context = frame.turn(x - frame.center).mT.contiguous(), context.mT.contiguous()
         guess, sigma = self.guide(t, z), frame.at(frame.sigma, t)[:, None, None]
         offset, damping = self._active(guess.offset), (4 / max(len(frame.active), 4)) ** 0.5
         softened = damping * offset * (1 + offset.square() / 25).rsqrt()
         clock = _clock(t[:, None, None] / frame.horizon).expand(-1, -1, x.shape[1])
-        inputs = [clock, self._active(z) / frame.extent, softened, guess.shares]
+        shares = guess.shares if self.folding is None else self.folding @ guess.shares
+        inputs = [clock, self._active(z) / frame.extent, softened, shares]
         forward, backward, directions = guess.forward, guess.backward, []
         travel = self._active(forward - backward) / 2
         if frame.axes is not None:
             forward, backward = frame.axes @ forward, frame.axes @ backward
-        if len(frame.weights) > 1:
+        if guess.sharpening is not None and len(frame.weights) > 1:
             directions.append(2 * self._active(guess.sharpening) / sigma)
         if frame.has_drift:
-            drift, around = around[:, :dim], around[:, dim:]
+            drift, context = context[:, :dim], context[:, dim:]
             forward, backward, drift = forward - drift, backward + drift, self._inward(drift)
             directions.append(drift / sigma)
             inputs.append((_dot(drift, offset) * frame.horizon / frame.extent).tanh())
-        for seen in around.split(1 + dim, 1) if frame.shapes else ():
+        for seen in context.split(1 + dim, 1) if frame.shapes else ():
             features, ways = self._wall(travel, seen[:, :1], self._inward(seen[:, 1:]))
             inputs += features
             directions += [way * (sigma / self.step_noise) for way in ways]
         values = [(guess.log_density + sign * guess.action) / 2 for sign in (1, -1)]
         vectors = [forward / sigma, backward / sigma, *map(self._outward, directions)]
+        if frame.fades:
+            # A net that extrapolates could lead an agent far up a steep f, where it pays dearly.
+            away = guess.offset.abs().amax(1, keepdim=True)
+            vectors.append(((FADED - away) / (FADED - FADING)).clamp(0, 1))
         return torch.cat([*inputs, *values, *vectors], 1).mT
 
     def fields(self, encoded: Tensor) -> Fields:
         dim, gates = self.frame.dim, self.gates
-        inputs, value, control, ways = encoded.split([self.inputs, 2, 2 * dim, gates * dim], 1)
-        levels, free, openings = self.trunk(inputs).split([2, len(self.place), 2 * gates], 1)
+        sizes = [self.inputs, 2, 2 * dim, gates * dim, int(self.frame.fades)]
+        inputs, value, control, ways, fading = encoded.split(sizes, 1)
+        outputs = self.trunk(inputs) * fading if self.frame.fades else self.trunk(inputs)
+        levels, free, openings = outputs.split([2, len(self.place), 2 * gates], 1)
+        if self.frame.bridge:
+            levels = levels * self.trust.mean()
+            free = (free.unflatten(1, (2, -1)) * self.trust[:, None]).flatten(1)
         add = torch.addmm if self.place.ndim == 2 else torch.addcmul
         control = add(control, free, self.place).unflatten(1, (2, dim))
         if gates:
@@ -110,6 +142,16 @@ class GuidedNet(ValueNet):
             0.25 * normal * close,
             0.25 * sideways / miss * near[:, 2:3].sqrt() * facing.square(),
         ]
+
+
+def usual_width(frame: Frame) -> int:
+    """The width of the trunk's layers, unless one is given."""
+    return 64 if len(frame.active) <= 16 else 96
+
+
+def _trust_in_full(net: GuidedNet, weights: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Files of format version 1 hold no `trust`."""
+    weights.setdefault(prefix + "trust", torch.ones_like(net.trust))
 
 
 def _clock(share: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Which axes need a net at all.
 
 Along an axis on which paths are Gaussian, and independent of the other axes and of the walls, the
-guide is exact and a net could only add noise. In many dimensions that noise would dominate.
+first guess is exact and a net could only add noise. In many dimensions that noise would dominate.
+The solver takes the screen away if its answer is not within tolerance.
 Paths here are (instants, n, d), at a few instants and with their means taken out.
 """
 

@@ -41,6 +41,8 @@ PARTS = {
     "Problem": "tdcfm.problem.Problem",
     "Frame": "tdcfm.nets.Frame",
     "GuidedNet": "tdcfm.nets.GuidedNet",
+    "MixtureBridge": "tdcfm.nets.potentials.MixtureBridge",
+    "MixturePotential": "tdcfm.nets.potentials.MixturePotential",
     "PlainNet": "tdcfm.nets.PlainNet",
     "NeuralPlan": "tdcfm.solvers.fbsde.policy.NeuralPolicy",
     "GridPlan": "tdcfm.solvers.grid.policy.GridPolicy",

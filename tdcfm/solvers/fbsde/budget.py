@@ -1,70 +1,66 @@
-"""How much work a problem gets: the sizes that a solver leaves open."""
+"""How much work a problem gets at first, and where more goes if the answer is not good enough."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import torch
-
-from tdcfm.density.diagonal import DiagonalMixture
-from tdcfm.geometry.shape import length
 from tdcfm.interactions.safety import KEEP_OUT_MARGIN
 from tdcfm.interpolants import Scene
-from tdcfm.interpolants.optimised import CROSSING_DIMS
-from tdcfm.interpolants.routes import find_routes
-from tdcfm.interpolants.terrain import Terrain, on_clock
+from tdcfm.interpolants.optimised import SWAPPING_DIMS
+from tdcfm.interpolants.routes import SURVEY_PAIRS, survey_routes
+from tdcfm.marginals import Samples
+from tdcfm.measuring.structure import Structure
+from tdcfm.measuring.trial import Gap
 from tdcfm.problem import Problem
-from tdcfm.support.checks import MAX_NUMBERS
+from tdcfm.support.checks import MAX_NUMBERS, MAX_STEPS
+from tdcfm.support.processes import ProcessGroup
 
 if TYPE_CHECKING:
     from tdcfm.solvers.fbsde.solver import FBSDESolver
 
-PAIRS, PAIRS_IN_MANY_DIMS, WARM_UP = 6144, 16384, 450
-UPDATES, FEWER_UPDATES = 175, 125
+# The first attempt's sizes for one Gaussian at each end.
+POINTS = 614_400  # on all the bridges together
+FEWEST_PAIRS, PAIRS_IN_MANY_DIMS = 3072, 16384
+WARM_UP, UPDATES, STAGES = 450, 125, 2
+MOST_COMPONENTS = 16  # of an end, that still add to those
+
 PATH_NUMBERS = 2**26  # in one array of training paths: 256 MB in float32
-FEWEST_STEPS, MOST_STEPS = 100, 2000  # that the solver chooses for itself
-SHORT_CLOCK = 150  # steps
+FEWEST_STEPS, LONG_CLOCK = 100, 2000  # past the latter, steps are only added where they must be
 TRAINING_STEPS = (24, 300)  # training takes a coarser clock than sampling to stay within memory
 
 
 @dataclass(frozen=True)
 class Budget:
-    """`FBSDESolver`'s sizes, all filled in."""
+    """The sizes of one attempt: `FBSDESolver`'s own, all filled in, and a few more."""
 
     steps: int
     training_steps: int
     rounds: int
+    stages: int
     pairs: int
     paths: int
     warm_up: int
     updates: int
+    effort: float = 1.0  # in mixing the bridges
+    widening: float = 1.0  # of the default net
 
     @classmethod
-    def of(cls, solver: "FBSDESolver", problem: Problem) -> "Budget":
-        """Give more to ends with several modes, to crowds, and to many dimensions."""
-        ends = [
-            problem.draw(end, 2048).to(problem.dtype) for end in (problem.source, problem.target)
-        ]
-        blobs = [DiagonalMixture.fit(points) for points in ends]
-        steps = problem.steps or _steps(problem, ends, blobs)
-        high = problem.dim > CROSSING_DIMS
-        modes = max(len(each.means) for each in blobs) > 1
-        size = 2 if modes or problem.uses_population else 1
-        if high:
-            wanted, updates = PAIRS_IN_MANY_DIMS, UPDATES
-        elif problem.uses_population or steps > SHORT_CLOCK:
-            wanted, updates = size * PAIRS, UPDATES
-        else:
-            # Bridges are cheap here, and more of them gain more than longer stages do.
-            wanted, updates = (3 if modes else 1) * PAIRS, FEWER_UPDATES
-        training_steps = _training_steps(problem, steps, solver.pairs or wanted)
-        numbers = (training_steps + 1) * problem.dim
-        # A longer clock has more points in each path, so fewer paths do.
-        wanted = min(wanted, wanted * SHORT_CLOCK // training_steps)
-        room = PATH_NUMBERS // numbers // (1 + problem.uses_population)
-        pairs = solver.pairs or min(wanted, room)
+    def first(
+        cls, solver: "FBSDESolver", problem: Problem, steps: int, components: int, guessed: bool
+    ) -> "Budget":
+        """For ends of so many mixture `components`; `guessed` if a bridge is the first guess."""
+        components, swapping = min(components, MOST_COMPONENTS), problem.dim <= SWAPPING_DIMS
+        # Errors add in quadrature over the components, and a crowd's field has its own.
+        data = max(components, 4 * problem.uses_population) ** 0.5
+        effort = max(components, 8 * problem.uses_population) ** (1 / 3)
+        if guessed:
+            data, effort = 0.5, 0.5
+        wanted = round(data * POINTS / FEWEST_STEPS) if swapping or guessed else PAIRS_IN_MANY_DIMS
+        training_steps = _training_steps(problem, steps, solver.pairs or wanted, guessed)
+        wanted = max(min(wanted, round(1.5 * wanted * FEWEST_STEPS / training_steps)), FEWEST_PAIRS)
+        pairs = solver.pairs or min(wanted, _most_pairs(problem, training_steps))
         paths = solver.paths or max(pairs // 10, 32)
-        if max(pairs, paths) > (most := MAX_NUMBERS // 8 // numbers):
+        if max(pairs, paths) > (most := MAX_NUMBERS // 8 // ((training_steps + 1) * problem.dim)):
             raise ValueError(
                 f"{max(pairs, paths):,} paths of {training_steps} steps in {problem.dim} "
                 f"dimensions would not fit in memory; ask for at most {most:,}"
@@ -72,45 +68,78 @@ class Budget:
         return cls(
             steps,
             training_steps,
-            rounds=solver.rounds or (3 if high else 1),
+            rounds=solver.rounds or (1 if swapping or guessed else 3),
+            stages=STAGES - guessed if solver.stages is None else solver.stages,
             pairs=pairs,
             paths=paths,
-            warm_up=size * WARM_UP if solver.warm_up is None else solver.warm_up,
-            updates=solver.updates or size * updates,
+            warm_up=round(effort * WARM_UP) if solver.warm_up is None else solver.warm_up,
+            updates=solver.updates or round(effort * UPDATES),
+        )
+
+    def scene(self, problem: Problem, processes: ProcessGroup) -> Scene:
+        """The problem on this budget's clock of training."""
+        clock = problem.clock(self.training_steps)
+        return Scene(problem, clock, self.steps, None, processes, self.effort)
+
+    def after(self, gap: Gap, solver: "FBSDESolver", problem: Problem) -> "Budget":
+        """The next attempt's, with more for whatever caused most of this one's gap."""
+        cause, steps = gap._fields[gap.index(max(gap))], self.steps
+        if cause == "clock" and problem.steps is None:
+            steps = max(min(2 * steps, LONG_CLOCK), steps)
+        fitting = cause == "final_crowd"  # else it is the bridges that are wrong
+        wanted = round(self.pairs * (2 if fitting else 1.2))
+        pairs = solver.pairs or max(
+            min(wanted, _most_pairs(problem, self.training_steps)), self.pairs
+        )
+        return replace(
+            self,
+            steps=steps,
+            rounds=1,
+            stages=STAGES,
+            pairs=pairs,
+            paths=solver.paths or max(pairs // 10, 32),
+            warm_up=round(self.warm_up * (2.5 if fitting else 1.4)),
+            updates=round(self.updates * 1.2),
+            effort=self.effort * (1 if fitting else 1.3),
+            widening=self.widening * (1.3 if fitting else 1.1),
         )
 
 
-def _training_steps(problem: Problem, steps: int, pairs: int) -> int:
+def _most_pairs(problem: Problem, training_steps: int) -> int:
+    return PATH_NUMBERS // ((training_steps + 1) * problem.dim) // (1 + problem.uses_population)
+
+
+def _training_steps(problem: Problem, steps: int, pairs: int, guessed: bool) -> int:
     """As many of the steps as memory allows; walls need a fine clock more than they need pairs."""
     fewest, most = TRAINING_STEPS
     if problem.walls:
         fewest = FEWEST_STEPS
+    most = FEWEST_STEPS if guessed else max(most, min(problem.steps_for_motion, LONG_CLOCK))
     return min(steps, most, max(fewest, PATH_NUMBERS // (pairs * problem.dim)))
 
 
-def _steps(problem: Problem, ends: list[torch.Tensor], blobs: list[DiagonalMixture]) -> int:
-    """Enough steps for one step's noise to be small beside the ends and the narrowest passage."""
-    clock = problem.clock(FEWEST_STEPS)
-    noise = max(clock.variance) * clock.steps
-    narrowest = min(float(each.log_weights.exp() @ each.variances.amax(1)) for each in blobs)
-    steps = min(10 * noise / max(narrowest, 1e-300), 4 * FEWEST_STEPS)
-    if problem.walls:
-        scene, (x0, x1) = Scene(problem, clock, clock.steps), (points[:64] for points in ends)
-        corners, terrain = find_routes(scene, x0, x1), Terrain(scene, x0, x1)
-        x = on_clock(corners, torch.arange(4 * FEWEST_STEPS).to(x0))
-        points, stride = x.flatten(0, 1), math.sqrt(noise / FEWEST_STEPS)
-        room = terrain.room(points)[0]
-        for _ in range(8):  # climb towards the middle of the passage
-            further = points + stride * terrain.room(points)[1]
-            gained = terrain.room(further)[0]
-            points, room = (
-                torch.where((gained > room)[:, None], further, points),
-                gained.maximum(room),
-            )
-        passage = float(room.reshape(x.shape[:2]).amin(0).median())
-        journey = float(length(x.diff(dim=0)).sum(0).mean())
+def choose_steps(problem: Problem, source: Structure, target: Structure) -> int:
+    """Enough to follow the obstacles, and to make a step's noise small beside ends and gaps."""
+    noise = max(problem.clock(FEWEST_STEPS).variance) * FEWEST_STEPS
+    last = problem.dynamics.noise(problem.horizon) ** 2 * problem.horizon
+    # A step's variance should be a tenth of an end's, and at most a quarter of the target's.
+    wanted = 10 * noise / min(source.typical, target.typical) ** 2
+    needed = last * max(4 / target.typical**2, 0 if target.singular else 2 / target.finest**2)
+    if isinstance(problem.target, Samples):
+        # Points along a curve are as thin as one cares to look, and the flow still ends near them.
+        needed = min(needed, LONG_CLOCK * (1 if target.singular else 5))
+    if needed > MAX_STEPS:
+        raise ValueError(
+            f"sigma is too large for this target, whose structure is {target.finest:.2g} across: "
+            f"it would take {needed:.2g} steps, past the limit of {MAX_STEPS:,}. Lower sigma to "
+            f"{math.sqrt(last / problem.horizon * LONG_CLOCK / needed):.2g}, or widen the target"
+        )
+    if problem.free_space.still.walls:
+        x0, x1 = (problem.draw(end, SURVEY_PAIRS).to(problem.dtype) for end in problem.constraints)
+        journey, passage = survey_routes(problem, x0, x1)
         if passage > 0:
-            steps = max(
-                steps, noise * ((KEEP_OUT_MARGIN + 1) / passage) ** 2, 2 * journey / passage
+            wanted = max(
+                wanted, noise * ((KEEP_OUT_MARGIN + 1) / passage) ** 2, 2 * journey / passage
             )
-    return min(max(FEWEST_STEPS, 50 * round(steps / 50)), MOST_STEPS)
+    steps = max(50 * round(min(wanted, LONG_CLOCK) / 50), needed, problem.steps_for_motion)
+    return min(max(FEWEST_STEPS, 50 * math.ceil(steps / 50)), MAX_STEPS)

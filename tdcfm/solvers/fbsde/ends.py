@@ -1,17 +1,42 @@
 """End points for training, with as little sampling noise as can be had cheaply."""
 
+import copy
+import math
+
 import torch
 from torch import Tensor
 
 from tdcfm.density.diagonal import FEW_DIMS, DiagonalMixture, principal_axes
-from tdcfm.marginals import Marginal
+from tdcfm.marginals import Samples
+from tdcfm.marginals.constraint import Constraint
 from tdcfm.problem import Problem
+from tdcfm.support.checks import settle
 
 SURPLUS = 8  # points drawn for each one that is kept
 DRAWN_NUMBERS = 2**24
+OUTLYING, MOST_OUTLIERS = 10.0, 0.005  # times the radius that holds 99% of an end; share of it
 
 
-def draw_evenly(problem: Problem, end: Marginal, n: int, like: Tensor) -> Tensor:
+def without_outliers(problem: Problem) -> Problem:
+    """The problem without those few samples of a density that lie very far from all the rest.
+
+    Their squared errors would drown all others. Leaving out a share s costs about s nats.
+    """
+    kept = []
+    for end in problem.constraints:
+        given = end.marginal
+        if isinstance(given, Samples) and not given.atoms:
+            away = (given.points - given.points.median(0).values).norm(dim=1)
+            near = away <= OUTLYING * away.kthvalue(math.ceil(0.99 * len(away))).values
+            if 0 < given.shares[~near].sum() <= MOST_OUTLIERS:
+                given = Samples(given.points[near], given.shares[near], given.bandwidth)
+        kept.append(end._replace(marginal=given))
+    trimmed = copy.copy(problem)
+    settle(trimmed, source=kept[0].marginal, target=kept[1].marginal, constraints=tuple(kept))
+    return trimmed
+
+
+def draw_evenly(problem: Problem, end: Constraint, n: int, like: Tensor) -> Tensor:
     """n points of an end, stratified so that every region has very nearly its share."""
     surplus = max(1, min(SURPLUS, DRAWN_NUMBERS // (n * problem.dim)))
     points = problem.draw(end, surplus * n).to(like)
@@ -24,36 +49,48 @@ def draw_evenly(problem: Problem, end: Marginal, n: int, like: Tensor) -> Tensor
     return kept[torch.randperm(n)]
 
 
-def repaired(problem: Problem, end: Marginal, paths: Tensor) -> Tensor:
-    """Paths (instants, n, d) sheared and resampled so that they finish on `end`, blob by blob."""
-    shift, weights = _correction(problem, end, paths[-1])
+def repaired(problem: Problem, end: Constraint, paths: Tensor) -> Tensor:
+    """Paths (instants, n, d) sheared and resampled so that they finish on `end`, mode by mode."""
+    if end.atoms:
+        goals = end.atoms.nearest(paths[-1])
+        shift = end.atoms.points.to(paths)[goals] - paths[-1]
+        weights = (
+            end.atoms.shares.to(paths.device) / goals.bincount(minlength=len(end.atoms.shares))
+        )[goals].to(paths)
+    else:
+        shift, weights = _correction(problem, end, paths[-1])
     paths.addcmul_(
         torch.linspace(0, 1, len(paths), dtype=torch.float64).to(paths)[:, None, None], shift
     )
+    return resampled(paths, weights)
+
+
+def resampled(paths: Tensor, weights: Tensor) -> Tensor:
+    """As many paths (instants, n, d) again, by systematic resampling with weights (n,)."""
     marks = (torch.arange(len(weights)).to(weights) + 0.5) * weights.mean()
     return paths[:, torch.searchsorted(weights.cumsum(0), marks).clamp_max(len(weights) - 1)]
 
 
-def _correction(problem: Problem, end: Marginal, points: Tensor) -> tuple[Tensor, Tensor]:
-    """Shifts (n, d) and weights (n,) that give each blob the end's moments and share."""
+def _correction(problem: Problem, end: Constraint, points: Tensor) -> tuple[Tensor, Tensor]:
+    """Shifts (n, d) and weights (n,) that give each component the end's moments and share."""
     count = min(200_000, DRAWN_NUMBERS // problem.dim)
     truth = problem.draw(end, count).to(points)
-    blobs = DiagonalMixture.fit(truth[:8192], most=16)
-    wanted, z = blobs.refit(truth), blobs.local(points)
-    found, shares = blobs.refit(points), blobs.joint(z).softmax(0).T
+    mixture = DiagonalMixture.fit(truth[:8192], most=16)
+    wanted, z = mixture.refit(truth), mixture.local(points)
+    found, shares = mixture.refit(points), mixture.joint(z).softmax(0).T
     stretch = (wanted.variances / found.variances).sqrt().clamp(0, 2)
     shift = shares @ (wanted.means - stretch * found.means) + (shares @ stretch - 1) * z
     weights = shares @ (wanted.log_weights - found.log_weights).exp()
     if problem.dim > FEW_DIMS:
-        deviations = (_deviations(wanted, v) for v in (z + shift, blobs.local(truth[:8192])))
+        deviations = (_deviations(wanted, v) for v in (z + shift, mixture.local(truth[:8192])))
         shift += _evened(*deviations) * (shares @ wanted.variances.sqrt())
-    return shift if blobs.axes is None else shift @ blobs.axes.T, weights
+    return shift if mixture.axes is None else shift @ mixture.axes.T, weights
 
 
-def _deviations(blobs: DiagonalMixture, z: Tensor) -> Tensor:
-    """How many standard deviations local points (n, d) lie from their blobs."""
-    shares = blobs.joint(z).softmax(0).T
-    return (z - shares @ blobs.means) / (shares @ blobs.variances.sqrt())
+def _deviations(mixture: DiagonalMixture, z: Tensor) -> Tensor:
+    """How many standard deviations local points (n, d) lie from their components."""
+    shares = mixture.joint(z).softmax(0).T
+    return (z - shares @ mixture.means) / (shares @ mixture.variances.sqrt())
 
 
 def _evened(found: Tensor, wanted: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """From bridges and from the policy's paths to records, and from records to a loss's batch."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,13 +10,17 @@ from tdcfm.divergence import Divergence
 from tdcfm.geometry.shape import dot
 from tdcfm.interpolants import Bridges
 from tdcfm.losses import Batch, Matches, Transitions
-from tdcfm.losses.increments import net_increments
+from tdcfm.losses.increments import step_increments
+from tdcfm.measuring.path_statistics import TOUCH
 from tdcfm.nets import Fields, ValueNet
 from tdcfm.sde import Clock, integrate
 from tdcfm.solvers.fbsde.policy import NeuralPolicy
-from tdcfm.solvers.fbsde.replay import Draw, Record
+from tdcfm.solvers.fbsde.replay import Record, Rows
 
 RECORD_NUMBERS = 2**23  # in the points of one record; its rows take about eight times as many
+MATCHED_PATHS = 30  # for each dimension, from which matching moments hardly distorts the noise
+INSTANTS = 16  # whose context is worked out at once, and stays in the cache
+INPUTS = ("inputs", "next_inputs")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,145 +49,159 @@ class Side:
 
     def simulate(self, starts: Tensor) -> tuple[Tensor, Tensor]:
         """Paths from `starts`, and the drift of each step, on this side's clock."""
-        horizon, drifts = self.clock.horizon, []
+        clock, drifts = self.clock.reversed() if self.backward else self.clock, []
 
-        def drift(s: float, x: Tensor) -> Tensor:
-            drifts.append(self.policy.drift(horizon - s if self.backward else s, x, self.backward))
-            return drifts[-1]
+        def velocity(s: float, x: Tensor) -> Tensor:
+            t = clock.horizon - s if self.backward else s
+            drifts.append(self.policy.drift(t, x, self.backward))
+            return drifts[-1] + _matched_noise(x) * (clock.step_noise(s, x) / clock.dt)
 
-        paths = integrate(drift, starts, self.clock.reversed() if self.backward else self.clock)
-        return paths, torch.stack(drifts)
+        return integrate(velocity, starts, clock, noise=False), torch.stack(drifts)
 
     @torch.no_grad()
     def matches(self, bridges: Bridges, teach_both: bool, weighing: float = 1.0) -> Record:
         """A record of bridges, for the opposite direction alone unless their ends are both true."""
         kept = max(1, RECORD_NUMBERS // (1 if teach_both else 3) // bridges.x[:, 0].numel())
         pick = _Picker(bridges.x, kept)
-        t, x = bridges.x.new_tensor(self.clock.times), pick(bridges.x)
-        around, base, sigma = self._setting(t, x)
+        times, x = self._times, pick(bridges.x)
+        context, base, sigma = self._setting(times, x)
         if bridges.forward is not None and bridges.backward is not None:
-            targets = [
-                (pick(bridges.forward) - base) / sigma,
-                (pick(bridges.backward) + base) / sigma,
-            ]
-            weight = torch.ones_like(x[..., :1]).repeat(1, 1, 2)
+            target = torch.stack([pick(bridges.forward) - base, pick(bridges.backward) + base], 2)
+            weight = torch.full_like(target[..., 0], weighing)
             weight[-1, :, 0] = weight[0, :, 1] = 0
             weight[..., int(self.backward)] *= teach_both
         elif bridges.velocity is not None:
-            targets, weight = [(pick(bridges.velocity) - base) / sigma], torch.ones_like(x[..., :1])
+            target = (pick(bridges.velocity) - base)[:, :, None]
+            weight = torch.full_like(target[..., 0], weighing)
         else:
             raise ValueError("an interpolant's Bridges need forward and backward, or velocity")
-        return Record(self.net, t, x, around, torch.cat([*targets, weighing * weight], -1))
+        target = target.div_(sigma[..., None])
+        return Record(self.net, times.to(x), x, context, target=target, weight=weight)
 
     @torch.no_grad()
     def transitions(self, paths: Tensor, drifts: Tensor) -> Record:
         """A record of the policy's steps, with their TD targets."""
-        dt = self.clock.dt
+        dt, times = self.clock.dt, self.ordered(self._times)
         kept = max(1, RECORD_NUMBERS // 4 // paths[:, 0].numel())
         x, drifts = paths[:, :kept], drifts[:, :kept]
-        t = self.ordered(x.new_tensor(self.clock.times))
-        around, base, sigma = self._setting(t, x)
+        context, base, sigma = self._setting(times, x)
         base, sigma = (-base if self.backward else base).expand_as(x), sigma[:-1]
-        cost, touched = self._costs(t.tolist(), x)
+        cost, touched = self._costs(times, x)
         weight = (touched.cumsum(0)[1:] == 0).to(x)
         move, control = (x.diff(dim=0) - base[:-1] * dt) / sigma, (drifts - base[:-1]) / sigma
         bend, cost = base.diff(dim=0) / sigma, cost[:-1]
         if self.backward:
             # Psi-hat is carried like a density, so running it backwards adds div f to the cost.
             cost = cost - dot(bend, move / dt - control)
-        columns = x.new_zeros(*x.shape[:2], 3 * x.shape[2] + 4)
-        columns[:-1, :, :-2] = torch.cat(
-            [move, control, bend, cost[..., None], weight[..., None]], -1
+        steps = {"move": move, "control": control, "bend": bend, "cost": cost, "weight": weight}
+        # No step starts at the last instant, so its row is never drawn.
+        columns = {name: torch.cat([column, column[-1:]]) for name, column in steps.items()}
+        record = Record(
+            self.net, times.to(x), x, context, **columns, target=x.new_zeros(*x.shape[:2], 2)
         )
-        record = Record(self.net, t, x, around, columns)
-        record.table[:-1, :, -2:] = self._td_targets(record, x[0])
+        record.columns["target"][:-1] = self._td_targets(record)
         return record
 
-    def batch(self, drawn: dict[str, Draw]) -> Batch:
+    def batch(self, drawn: dict[str, Rows]) -> Batch:
         """Run the net once on all that was drawn."""
-        inputs = [part for d in drawn.values() for part in (d.inputs, d.later) if part is not None]
+        inputs = [rows[name] for rows in drawn.values() for name in INPUTS if name in rows]
         fields = self.oriented(self.net.fields(torch.cat(inputs)))
         sizes = [len(part) for part in inputs]
         split = [[None] * len(sizes) if part is None else part.split(sizes) for part in fields]
         pieces = (Fields(*piece) for piece in zip(*split, strict=True))
         parts = {
-            name: self._steps(next(pieces), next(pieces), draw)
-            if draw.later is not None
-            else self._matches(next(pieces), draw)
-            for name, draw in drawn.items()
+            name: self._matches(next(pieces), rows)
+            if name == "bridges"
+            else self._steps(next(pieces), next(pieces), rows)
+            for name, rows in drawn.items()
         }
         return Batch(self.clock.horizon, **parts)  # type: ignore[arg-type]
 
-    def _matches(self, fields: Fields, draw: Draw) -> Matches:
-        kinds = draw.columns.shape[1] // (self.net.frame.dim + 1)
-        target, weight = (
-            draw.columns[:, :-kinds].unflatten(1, (kinds, -1)),
-            draw.columns[:, -kinds:],
-        )
+    @property
+    def _times(self) -> Tensor:
+        return torch.tensor(self.clock.times, dtype=torch.float64, device="cpu")
+
+    def _matches(self, fields: Fields, rows: Rows) -> Matches:
+        target, weight = rows["target"], rows["weight"]
         if self.backward:
-            target, weight = (_swapped(target) if kinds == 2 else -target), _swapped(weight)
-        return Matches(fields, target, weight)
+            target = _swapped(target) if target.shape[1] == 2 else -target
+            weight = _swapped(weight)
+        return Matches(rows["t"], rows["x"], fields, target, weight)
 
-    def _steps(self, before: Fields, after: Fields, draw: Draw) -> Transitions:
-        move, control, bend, cost, weight, target = draw.columns.split(
-            [self.net.frame.dim] * 3 + [1, 1, 2], 1
-        )
-        estimator = (lambda steps: self._divergence(steps, *draw.raw)) if draw.raw else None
-        known = (move, control, bend, cost[:, 0], weight[:, 0], target)
-        return Transitions(before, after, *known, self.clock.dt, estimator)
+    def _steps(self, before: Fields, after: Fields, rows: Rows) -> Transitions:
+        known = {
+            name: rows[name] for name in ("move", "control", "bend", "cost", "weight", "target")
+        }
+        estimator = partial(self._divergence, rows) if "context" in rows else None
+        place = rows["t"], rows["x"]
+        return Transitions(*place, before, after, **known, dt=self.clock.dt, estimator=estimator)
 
-    def _divergence(
-        self, steps: Transitions, t: Tensor, x: Tensor, around: Tensor, later: Tensor
-    ) -> Tensor:
-        """div(sigma Z-hat - f). The surroundings may jump, so their part is differenced."""
+    def _divergence(self, rows: Rows, steps: Transitions) -> Tensor:
+        """div(sigma Z-hat - f). The context may jump, so its part is read from the step's noise."""
 
-        def control(x: Tensor, around: Tensor = around) -> Tensor:
-            encoded = self.net.encode(t, x[:, None], around[:, None])[:, 0]
+        def control(x: Tensor, context: Tensor = rows["context"]) -> Tensor:
+            encoded = self.net.encode(steps.t, x[:, None], context[:, None])[:, 0]
             return self.net.fields(encoded).control[:, int(not self.backward)]
 
-        z_hat, divergence = self.divergence(control, x)  # type: ignore[misc]
-        divergence = self.net.frame.at(self.net.frame.sigma, t) * divergence
-        if not around.shape[1]:
+        z_hat, divergence = self.divergence(control, steps.x)  # type: ignore[misc]
+        divergence = self.net.frame.at(self.net.frame.sigma, steps.t) * divergence
+        if not rows["context"].shape[1]:
             return divergence
-        return divergence + dot(control(x, later) - z_hat - steps.bend, steps.noise) / steps.dt
+        change = control(steps.x, rows["next_context"]) - z_hat - steps.bend
+        return divergence + dot(change, steps.noise) / steps.dt
 
-    def _setting(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The surroundings, f and sigma along paths."""
-        frame = self.net.frame
-        around = torch.stack(
-            [self.policy.surroundings(*pair) for pair in zip(t.tolist(), x, strict=True)]
-        )
-        base = around[..., : frame.dim] if frame.has_drift else x.new_zeros(())
-        return around, base, frame.at(frame.sigma, t)[:, None, None]
+    def _setting(self, times: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The context, f and sigma along paths."""
+        frame, policy = self.net.frame, self.policy
+        if policy.takes_times:
+            each = zip(times.split(INSTANTS), x.split(INSTANTS), strict=True)
+            context = torch.cat([policy.surroundings(*pair) for pair in each])
+        else:
+            each = zip(times.tolist(), x, strict=True)
+            context = torch.stack([policy.surroundings(*pair) for pair in each])
+        base = context[..., : frame.dim] if frame.has_drift else x.new_zeros(())
+        return context, base, frame.at(frame.sigma, times.to(x))[:, None, None]
 
-    def _costs(self, times: list[float], x: Tensor) -> tuple[Tensor, Tensor]:
+    def _costs(self, times: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """F along paths, and where they are in a wall. Keeping out is priced like a dear wall."""
         problem = self.policy.problem
         cost, touched = torch.zeros_like(x[..., 0]), torch.zeros_like(x[..., 0], dtype=torch.bool)
         if problem.fields.parts:
-            for k, t in enumerate(times):
-                cost[k] = problem.field_cost(t, x[k], self.policy.population(t))
+            forward = problem.field_cost(self._times, self.ordered(x), self.policy.crowds)
+            cost += self.ordered(forward)
         for obstacle in problem.obstacles:
             inside = obstacle.distance(times, x) < 0
-            cost += inside * (15 / self.clock.dt if obstacle.weight is None else obstacle.weight)
+            cost += inside * (TOUCH / self.clock.dt if obstacle.weight is None else obstacle.weight)
             touched |= inside & (obstacle in problem.walls)
         return cost, touched
 
-    def _td_targets(self, record: Record, starts: Tensor) -> Tensor:
+    def _td_targets(self, record: Record) -> Tensor:
         """log p0 - Y0 plus all increments of Y-hat, and log p0 plus all increments of both."""
-        problem, paths = self.policy.problem, record.paths
-        inputs, columns = record.rows[:, : record.inputs], record.rows[:-paths, record.inputs :]
-        chunks = [self.net.fields(chunk)[:2] for chunk in inputs.split(4096)]
+        paths, rows = record.paths, record.named(record.table)
+        chunks = [self.net.fields(chunk)[:2] for chunk in rows["inputs"].split(4096)]
         fields = self.oriented(Fields(*(torch.cat(same) for same in zip(*chunks, strict=True))))
         before, after = (
             Fields(fields.value[s], fields.control[s]) for s in (slice(-paths), slice(paths, None))
         )
-        own, other = (
-            v.unflatten(0, (-1, paths)).cumsum(0)
-            for v in net_increments(self._steps(before, after, Draw(inputs, columns)))
-        )
-        anchor = (problem.target if self.backward else problem.source).log_prob(starts)
-        return torch.stack([anchor - fields.value[:paths, 0] + other, anchor + own + other], -1)
+        steps = self._steps(before, after, record.named(record.table[:-paths]))
+        changes = step_increments(steps, before.control[:, 0])
+        own, other = (change.unflatten(0, (-1, paths)).cumsum(0) for change in changes)
+        end, first = self.policy.problem.constraints[-self.backward], fields.value[:paths]
+        # Points have no density, so there the net's own values are the anchor.
+        anchor = first.sum(1) if end.atoms else end.marginal.log_prob(rows["x"][:paths])
+        return torch.stack([anchor - first[:, 0] + other, anchor + own + other], -1)
+
+
+def _matched_noise(x: Tensor) -> Tensor:
+    """Standard normal noise (n, d) whose sample has mean 0, covariance I and no correlation with x.
+
+    Moment matching: a policy fitted to a few hundred paths would inherit their moments' errors.
+    """
+    (n, dim), noise = x.shape, torch.randn_like(x)
+    if n < MATCHED_PATHS * dim:
+        return noise
+    q, r = torch.linalg.qr(torch.cat([torch.ones_like(x[:, :1]), x - x[0], noise], 1))
+    return q[:, -dim:] * (r.diagonal()[-dim:].sign() * n**0.5)
 
 
 def _swapped(pairs: Tensor) -> Tensor:

@@ -1,21 +1,27 @@
 """A net in training, with its optimiser and replay buffers: Algorithm 1's inner loops."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from tdcfm.interpolants import Bridges, Scene
-from tdcfm.nets import Frame, ValueNet
+from tdcfm.interpolants import Scene
+from tdcfm.losses.base import scalar_of
+from tdcfm.nets import Frame, GuidedNet, ValueNet
+from tdcfm.nets.guided import usual_width
+from tdcfm.problem import Problem
 from tdcfm.solvers.fbsde.budget import Budget
 from tdcfm.solvers.fbsde.ends import draw_evenly
 from tdcfm.solvers.fbsde.experience import Side
+from tdcfm.solvers.fbsde.lessons import Lesson
+from tdcfm.solvers.fbsde.mean_field import followed
 from tdcfm.solvers.fbsde.optimiser import Soap
 from tdcfm.solvers.fbsde.policy import NeuralPolicy
-from tdcfm.solvers.fbsde.replay import Draw, Record, draws
+from tdcfm.solvers.fbsde.replay import Record, Rows, draws
 from tdcfm.solvers.fbsde.stragglers import LESSON_WEIGHT, off_schedule
+from tdcfm.support.processes import ProcessGroup
 
 if TYPE_CHECKING:
     from tdcfm.solvers.fbsde.solver import FBSDESolver
@@ -29,7 +35,7 @@ class Diverged(ArithmeticError):
 
 
 class Learner:
-    """`total` is the number of updates that it will make. `crowd` is (instants, n, d) or None."""
+    """It will make the budget's `warm_up` and `stages`. `crowd` is (instants, n, d) or None."""
 
     def __init__(
         self,
@@ -38,15 +44,16 @@ class Learner:
         scene: Scene,
         frame: Frame,
         crowd: Tensor | None,
-        total: int,
     ) -> None:
-        self.solver, self.budget, self.scene, self.total = solver, budget, scene, total
-        net = solver.net(frame)
-        if not isinstance(net, ValueNet):
+        self.solver, self.budget, self.scene = solver, budget, scene
+        if solver.net is GuidedNet:
+            net: ValueNet = GuidedNet(frame, round(usual_width(frame) * budget.widening / 16) * 16)
+        elif not isinstance(net := solver.net(frame), ValueNet):
             raise ValueError(f"net must build a ValueNet from a Frame, not a {type(net).__name__}")
         self.policy = NeuralPolicy(scene.problem, net.to(frame.center), budget.steps, crowd)
         self.optimiser = Soap(net.parameters(), scene.processes, rotate=solver.optimiser == "soap")
         self.uses = {part for _, loss in solver.loss.terms() for part in loss.uses}
+        self.total = ("bridges" in self.uses) * budget.warm_up + 2 * budget.stages * budget.updates
         self.crowd_settled = False
         self.bridges: list[Record] = []
         self.replay: list[list[Record]] = [[], []]  # of each direction's steps
@@ -55,22 +62,46 @@ class Learner:
         """The policy as seen from one end."""
         return Side(self.policy, self.scene.clock, backward, self.solver.divergence)
 
-    def warm_up(self, bridges: Bridges) -> dict[str, float]:
-        """Flow matching on bridges between the true ends, which teach both directions."""
-        self.crowd_settled = bridges.crowds is not None
+    def warm_up(self, lessons: list[Lesson]) -> dict[str, float]:
+        """Flow matching alone."""
         if "bridges" not in self.uses:
             return {}
-        self.bridges.append(self.side(False).matches(bridges, teach_both=True))
-        if self.scene.problem.walls and (lesson := off_schedule(bridges)):
-            self.bridges.append(self.side(False).matches(lesson, True, LESSON_WEIGHT))
+        for bridges, from_backward in lessons:
+            side = self.side(bool(from_backward))
+            self.bridges.append(side.matches(bridges, teach_both=from_backward is None))
+            if self.scene.problem.walls and (late := off_schedule(bridges)):
+                self.bridges.append(side.matches(late, True, LESSON_WEIGHT))
         return self._learn(self.side(False), self.budget.warm_up, bridges=self._matches())
+
+    @torch.no_grad()
+    def temper(self, lessons: list[Lesson]) -> None:
+        """Scale each direction's correction by its least-squares gain on bridges that it never saw.
+
+        Beside a first guess that is nearly exact, most of what a net learns is noise.
+        """
+        net, sums = self.policy.net, self.policy.net.frame.center.new_zeros(2, 2)
+        if not isinstance(net, GuidedNet):
+            return
+        for bridges, from_backward in lessons:
+            record = self.side(bool(from_backward)).matches(bridges, teach_both=False)
+            for rows in map(record.named, record.table.split(8192)):
+                controls = []
+                for trust in (0, 1):
+                    net.trust.fill_(trust)
+                    controls.append(net.fields(rows["inputs"]).control)
+                change, miss = controls[1] - controls[0], rows["target"] - controls[0]
+                weighted = change * rows["weight"][..., None]
+                sums += torch.stack([weighted * miss, weighted * change]).sum((1, 3))
+        gain, size = self.scene.processes.average(sums)
+        net.trust.copy_((gain / size).nan_to_num(0).clamp(0, 1))
 
     def half_stage(self, backward: bool) -> dict[str, float]:
         """Run one direction's policy, and train the other on what it did."""
         solver, side, processes = self.solver, self.side(backward), self.scene.processes
         paths, drifts = self.simulate(backward, processes.share(self.budget.paths))
         if self.policy.crowd is not None and not self.crowd_settled:
-            self._follow(side.ordered(paths))
+            crowd = followed(self.scene, self.policy.crowd, side.ordered(paths))
+            self.policy = replace(self.policy, crowd=crowd)
             side = self.side(backward)
         sources = {}
         if "bridges" in self.uses:
@@ -89,13 +120,15 @@ class Learner:
         size = processes.share(solver.batch // (POINTS_PER_STEP if matching else 1))
         for name, records in (("on_policy", replay[-1:]), ("replay", replay)):
             if name in self.uses:
-                sources[name] = draws(records, size, steps=True, raw=solver.divergence is not None)
+                sources[name] = draws(
+                    records, size, steps=True, context=solver.divergence is not None
+                )
         return self._learn(side, self.budget.updates, **sources)
 
     def simulate(self, backward: bool, n: int) -> tuple[Tensor, Tensor]:
         """n fresh paths of one direction's policy, and their drifts, on that direction's clock."""
         problem, like = self.scene.problem, self.policy.net.frame.center
-        starts = draw_evenly(problem, problem.target if backward else problem.source, n, like)
+        starts = draw_evenly(problem, problem.constraints[-backward], n, like)
         paths, drifts = self.side(backward).simulate(starts)
         self._check(paths[-1].square().sum())
         return paths, drifts
@@ -105,40 +138,52 @@ class Learner:
 
         def saved(records: list[Record]) -> list[dict[str, Tensor]]:
             gather = self.scene.processes.gather
-            return [{k: gather(v[None]) for k, v in record.saved.items()} for record in records]
+            return [
+                {k: gather(v[None]) for k, v in record.arguments().items()} for record in records
+            ]
 
         return {
+            "budget": asdict(self.budget),
+            "frame": self.policy.net.frame,
+            "crowd": self.policy.crowd,
             "weights": dict(self.policy.net.state_dict()),
             "optimiser": self.optimiser.state(),
             "crowd_settled": self.crowd_settled,
             "records": [saved(records) for records in (self.bridges, *self.replay)],
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
-        """Carry on from a saved `state`."""
-        net, rank = self.policy.net, self.scene.processes.rank
+    @classmethod
+    def restored(
+        cls,
+        solver: "FBSDESolver",
+        problem: Problem,
+        processes: ProcessGroup,
+        device: torch.device,
+        state: dict[str, Any],
+    ) -> "Learner":
+        """A learner that carries on from a saved `state`."""
+        budget, frame, crowd = Budget(**state["budget"]), state["frame"].to(device), state["crowd"]
+        crowd = None if crowd is None else crowd.to(device)
+        learner = cls(solver, budget, budget.scene(problem, processes), frame, crowd)
+        net, rank = learner.policy.net, processes.rank
         net.load_state_dict(state["weights"])
-        self.optimiser.restore(state["optimiser"])
-        self.crowd_settled = state["crowd_settled"]
-        self.bridges, *self.replay = (
-            [
-                Record(net, **{k: v[rank].to(self.policy.device) for k, v in r.items()})
-                for r in saved
-            ]
+        learner.optimiser.restore(state["optimiser"])
+        learner.crowd_settled = state["crowd_settled"]
+        learner.bridges, *learner.replay = (
+            [Record(net, **{k: v[rank].to(device) for k, v in record.items()}) for record in saved]
             for saved in state["records"]
         )
+        return learner
 
-    def _matches(self) -> Iterator[Draw]:
+    def forget(self) -> None:
+        """Free the replay buffers, once there is no more to learn from them."""
+        self.bridges, self.replay = [], [[], []]
+
+    def _matches(self) -> Iterator[Rows]:
         return draws(self.bridges, self.scene.processes.share(self.solver.batch))
 
-    def _follow(self, paths: Tensor) -> None:
-        """Let the policy's paths take the place of the oldest part of the crowd."""
-        crowd: Any = self.policy.crowd
-        fresh = self.scene.crowd_sample(paths)[:, : crowd.shape[1] // 2]
-        self.policy = replace(self.policy, crowd=torch.cat([fresh, crowd], 1)[:, : crowd.shape[1]])
-
     @torch.enable_grad()
-    def _learn(self, side: Side, updates: int, **sources: Iterator[Draw]) -> dict[str, float]:
+    def _learn(self, side: Side, updates: int, **sources: Iterator[Rows]) -> dict[str, float]:
         """Update on every loss whose data are among `sources`, and give each one's mean."""
         terms = [
             (w, loss) for w, loss in self.solver.loss.terms() if set(loss.uses) <= set(sources)
@@ -149,7 +194,7 @@ class Learner:
         weights, sums = like.new_tensor([weight for weight, _ in terms]), like.new_zeros(len(terms))
         for _ in range(updates):
             batch = side.batch({name: next(source) for name, source in sources.items()})
-            values = torch.stack([loss(batch) for _, loss in terms])
+            values = torch.stack([scalar_of(loss, batch) for _, loss in terms])
             done = self.optimiser.count
             rate = self.solver.learning_rate * min((done + 1) / RAMP, 1 - done / self.total)
             self.optimiser.step(weights @ values, rate)

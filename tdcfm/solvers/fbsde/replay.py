@@ -1,79 +1,84 @@
-"""Stored points and steps, encoded once, and the batches that are drawn from them."""
+"""Replay buffers: stored points with named columns, encoded once, and batches drawn from them."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from tdcfm.nets import ValueNet
 
-ENCODED_AT_ONCE = 2**18  # numbers in the points of one call, which then stays in the cache
+ENCODED_AT_ONCE = 2**13  # points in one call, whose tables then stay in the cache
 DRAWN_AT_ONCE = 2**20  # numbers; several small batches share the cost of a draw
+
+#: Columns by name, each with a row for each point.
+Rows = dict[str, Tensor]
 
 
 class Record:
-    """Points (instants, m, d) with their times, surroundings and columns of targets.
+    """Points `x` (instants, m, d) at times `t`, with their `context` and other named columns.
 
-    A row is one point: the net's inputs, then `columns`. Only the arguments need be saved.
+    The net's "inputs" and all the columns share one table, so that a batch takes one look-up.
     """
 
     def __init__(
-        self, net: ValueNet, t: Tensor, x: Tensor, around: Tensor, columns: Tensor
+        self, net: ValueNet, t: Tensor, x: Tensor, context: Tensor, **columns: Tensor
     ) -> None:
-        self.saved: dict[str, Any] = {"t": t, "x": x, "around": around}
-        self.instants, self.paths = x.shape[:2]
-        chunk = max(1, ENCODED_AT_ONCE // (self.paths * (x.shape[2] + 30)))
-        with torch.no_grad():
-            for k in range(0, len(x), chunk):
-                some = slice(k, k + chunk)
-                encoded = net.encode(t[some], x[some], around[some])
-                if k == 0:
-                    self.inputs = encoded.shape[2]
-                    self.table = x.new_empty(*x.shape[:2], self.inputs + columns.shape[2])
-                self.table[some, :, : self.inputs] = encoded
-        self.table[..., self.inputs :] = columns
-        self.saved["columns"] = self.table[..., self.inputs :]
-        self.rows = self.table.flatten(0, 1)
+        self.t, self.context, self.paths = t, context, x.shape[1]
+        columns = {"t": t[:, None].expand(x.shape[:2]), "x": x, **columns}
+        chunk = max(1, min(ENCODED_AT_ONCE, 2**18 // x.shape[2]) // self.paths)
+        for first in range(0, len(x), chunk):
+            some = slice(first, first + chunk)
+            with torch.no_grad():
+                encoded = net.encode(t[some], x[some], context[some])
+            if first == 0:
+                self._shapes = {"inputs": encoded.shape[2:]}
+                self._shapes |= {name: column.shape[2:] for name, column in columns.items()}
+                width = sum(map(math.prod, self._shapes.values()))
+                self.table = x.new_empty(len(x) * self.paths, width)
+                self.columns = self.named(self.table.unflatten(0, x.shape[:2]))
+            self.columns["inputs"][some] = encoded
+        for name, column in columns.items():
+            self.columns[name].copy_(column)
 
-    def raw(self, index: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The times, points and surroundings of some rows."""
-        k, i = index // self.paths, index % self.paths
-        return self.saved["t"][k], self.saved["x"][k, i], self.saved["around"][k, i]
+    def named(self, rows: Tensor) -> Rows:
+        """Views of the columns in rows (..., width) of the table."""
+        pieces = rows.split(list(map(math.prod, self._shapes.values())), -1)
+        pairs = zip(self._shapes.items(), pieces, strict=True)
+        return {name: piece.view(*rows.shape[:-1], *shape) for (name, shape), piece in pairs}
 
-
-@dataclass(frozen=True)
-class Draw:
-    """Random rows; for steps, also the rows that follow, and on request where both came from."""
-
-    inputs: Tensor
-    columns: Tensor
-    later: Tensor | None = None
-    raw: tuple[Tensor, ...] = ()
+    def arguments(self) -> Rows:
+        """All that is needed, beside the net, to build this record again."""
+        kept = {name: column for name, column in self.columns.items() if name != "inputs"}
+        return kept | {"t": self.t, "context": self.context}
 
 
 def draws(
-    records: Sequence[Record], size: int, steps: bool = False, raw: bool = False
-) -> Iterator[Draw]:
-    """Endless batches, to which each record gives in proportion to its rows."""
-    inputs, total = records[0].inputs, sum(len(record.rows) for record in records)
-    batches = min(max(DRAWN_AT_ONCE // (size * records[0].rows.shape[1]), 1), 16)
+    records: Sequence[Record], size: int, steps: bool = False, context: bool = False
+) -> Iterator[Rows]:
+    """Endless batches, to which each record gives in proportion to its rows.
+
+    `steps` adds the "next_inputs" of each path, and `context` its "context" and "next_context".
+    """
+    total = sum(len(record.table) for record in records)
+    batches = min(max(DRAWN_AT_ONCE // (size * records[0].table.shape[1]), 1), 16)
     while True:
-        parts = []
+        found = []
         for record in records:
-            count = max(1, round(size * len(record.rows) / total))
-            rows = len(record.rows) - steps * record.paths
-            index = torch.randint(rows, (batches * count,), device=record.rows.device)
-            found = [record.rows.index_select(0, index)]
-            if steps:
-                found.append(record.rows.index_select(0, index + record.paths)[:, :inputs])
-            if raw:
-                found += [*record.raw(index), record.raw(index + record.paths)[2]]
-            parts.append([part.unflatten(0, (batches, count)) for part in found])
-        for first, *rest in zip(
-            *(torch.cat(same, 1) for same in zip(*parts, strict=True)), strict=True
-        ):
-            yield Draw(
-                first[:, :inputs], first[:, inputs:], rest[0] if steps else None, tuple(rest[1:])
+            count, table = max(1, round(size * len(record.table) / total)), record.table
+            index = torch.randint(
+                len(table) - steps * record.paths, (batches * count,), device=table.device
             )
+            wanted = {"rows": table.index_select(0, index)}
+            if steps:
+                wanted["next_rows"] = table.index_select(0, index + record.paths)
+            if context:
+                known = record.context.flatten(0, 1)
+                wanted |= {"context": known[index], "next_context": known[index + record.paths]}
+            found.append({name: v.unflatten(0, (batches, count)) for name, v in wanted.items()})
+        drawn = {name: torch.cat([each[name] for each in found], 1) for name in found[0]}
+        drawn |= records[0].named(drawn.pop("rows"))
+        if steps:
+            drawn["next_inputs"] = records[0].named(drawn.pop("next_rows"))["inputs"]
+        for batch in zip(*(column.unbind() for column in drawn.values()), strict=True):
+            yield dict(zip(drawn, batch, strict=True))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from tdcfm.couplings import Coupling, ExactOT, Independent
+from tdcfm.couplings import Coupling, Independent
 from tdcfm.divergence import Divergence, Exact
 from tdcfm.interpolants import Interpolant, Linear, TrajectoryOptimised
 from tdcfm.losses import IPF, TD, FlowMatching, Loss
@@ -28,12 +28,15 @@ def _default_loss() -> Loss:
 class FBSDESolver(Solver):
     """Algorithm 1 of the paper, made of parts that can each be swapped.
 
-    Sizes left as None are chosen for the problem.
+    The default is iterative Markovian fitting on bridges drawn by Markov chain Monte Carlo, refined
+    by the paper's IPF and TD losses. It measures its own answer, and trains again with more work
+    while that is not within `tolerance`. Sizes left as None are chosen for the problem.
 
     Args:
         loss: What every update minimises.
         interpolant: Fills in paths between pairs of ends, for flow matching.
-        coupling: Makes the first pairs. Later ones come from the policy's own paths.
+        coupling: Makes the first pairs. Later ones come from the policy's own paths. None takes
+            the first guess's own where it is a bridge, and otherwise `ExactOT()`.
         net: Builds a `ValueNet` from a `Frame`.
         divergence: An estimator from `tdcfm.divergence`; None uses the divergence-free increment.
         stages: Each runs the forward policy and trains the backward one, then the other way round.
@@ -48,14 +51,16 @@ class FBSDESolver(Solver):
         optimiser: "soap" or "adam".
         device: Where to train, such as "cpu" or "cuda".
         dtype: "float32" or "float64"; None takes float32 unless the problem needs more.
+        tolerance: The gap, in nats, at which to stop; None takes 0.1, or 2% of the cost if that is
+            more. Setting `stages`, `updates`, `warm_up` or `rounds` fixes the work instead.
     """
 
     loss: Loss = field(default_factory=_default_loss)
     interpolant: Interpolant = field(default_factory=TrajectoryOptimised)
-    coupling: Coupling = field(default_factory=ExactOT)
+    coupling: Coupling | None = None
     net: Callable[[Frame], ValueNet] = GuidedNet
     divergence: Divergence | None = None
-    stages: int = 2
+    stages: int | None = None
     updates: int | None = None
     warm_up: int | None = None
     rounds: int | None = None
@@ -67,12 +72,15 @@ class FBSDESolver(Solver):
     optimiser: str = "soap"
     device: str = "cpu"
     dtype: Any = None
+    tolerance: float | None = None
 
     def __post_init__(self) -> None:
-        parts = {"loss": Loss, "interpolant": Interpolant, "coupling": Coupling}
-        for name, kind in (parts | ({"divergence": Divergence} if self.divergence else {})).items():
-            if not isinstance(getattr(self, name), kind):
-                raise ValueError(f"{name} must be an instance of {kind.__name__}, made with ()")
+        parts = {"loss": Loss, "interpolant": Interpolant}
+        optional = {"coupling": Coupling | None, "divergence": Divergence | None}
+        for name, kind in (parts | optional).items():
+            if not isinstance(getattr(self, name), kind):  # type: ignore[arg-type]
+                raise ValueError(f"{name} must be an instance of {name.title()}, made with ()")
+        self.loss.check()
         if isinstance(self.net, ValueNet) or not callable(self.net):
             raise ValueError("net must be a ValueNet class, or a function from a Frame to a net")
         least = {"stages": 0, "updates": 1, "warm_up": 0, "rounds": 1, "pairs": 32, "paths": 2}
@@ -80,9 +88,23 @@ class FBSDESolver(Solver):
             if getattr(self, name) is not None:
                 as_count(getattr(self, name), name, bound, 2**16 if name == "batch" else MOST)
         as_positive(self.learning_rate, "learning_rate")
+        if self.tolerance is not None:
+            as_positive(self.tolerance, "tolerance")
+            if self.has_fixed_work:
+                raise ValueError(
+                    "tolerance lets the solver choose how long to train, so it cannot go with "
+                    "stages, updates, warm_up or rounds; leave out one or the other"
+                )
         if self.optimiser not in ("soap", "adam"):
             raise ValueError(f'optimiser must be "soap" or "adam", not {self.optimiser!r}')
         check_place(self)
+
+    @property
+    def has_fixed_work(self) -> bool:
+        """Whether the user has said how long to train."""
+        return any(
+            size is not None for size in (self.stages, self.updates, self.warm_up, self.rounds)
+        )
 
     @classmethod
     def paper(cls, **changes: Any) -> "FBSDESolver":

@@ -1,168 +1,194 @@
-"""One run of the neural solver: its rounds and stages, and the checkpoints between them."""
+"""One run of the neural solver: attempts made of rounds and stages, and the checkpoints between."""
 
 import time
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
 
-from tdcfm import storage
-from tdcfm.interpolants import Bridges, Scene
-from tdcfm.interpolants.base import CROWD_PARTICLES
+from tdcfm.couplings import ExactOT
+from tdcfm.density.product import FULL_DIMS
+from tdcfm.interpolants import BrownianBridge, Scene, TrajectoryOptimised
+from tdcfm.measuring.path_statistics import RunawayPaths
+from tdcfm.measuring.structure import DRAWS, Structure
 from tdcfm.nets import Frame
+from tdcfm.nets.potentials import MixtureBridge
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Progress, Run
-from tdcfm.solvers.fbsde.budget import Budget
-from tdcfm.solvers.fbsde.crowding import unsettled
-from tdcfm.solvers.fbsde.ends import draw_evenly, repaired
-from tdcfm.solvers.fbsde.first_guess import fit_frame
+from tdcfm.solvers.fbsde.budget import Budget, choose_steps
+from tdcfm.solvers.fbsde.checkpoint import Checkpoint
+from tdcfm.solvers.fbsde.ends import without_outliers
+from tdcfm.solvers.fbsde.framing import fit_frame
 from tdcfm.solvers.fbsde.learner import Diverged, Learner
+from tdcfm.solvers.fbsde.lessons import Lesson, coupled_ends, guessed_lessons, policy_paths
+from tdcfm.solvers.fbsde.mean_field import settled
+from tdcfm.solvers.fbsde.mixture_bridge import STARTS, fit_bridge
+from tdcfm.solvers.fbsde.tolerance import Assessment, is_enough
 from tdcfm.support.processes import ProcessGroup
 from tdcfm.support.randomness import seeded
 
 if TYPE_CHECKING:
     from tdcfm.solvers.fbsde.solver import FBSDESolver
 
+Task = Callable[[], dict[str, float]]
+
 
 class Training:
-    """The work is a list of tasks. Each has its own seed, so a resumed run repeats an unbroken one.
+    """A series of tasks, each with its own seed, so that a resumed run repeats an unbroken one.
 
-    The first tasks are rounds, each of which bridges new pairs and warms up a new net on them.
-    The rest are the half-stages, forward and backward in turn.
+    An attempt begins with rounds, each of which bridges new pairs and warms up a new net on them.
+    Half-stages follow, forward and backward in turn, and then a trial that measures the gap.
     """
 
     learner: Learner
 
     def __init__(self, solver: "FBSDESolver", problem: Problem, run: Run) -> None:
-        self.solver, self.problem, self.run, self.processes = (
-            solver,
-            problem,
-            run,
-            ProcessGroup.current(),
-        )
+        self.solver, self.stated, self.run = solver, problem, run
+        self.processes, self.started = ProcessGroup.current(), time.perf_counter()
         solver.interpolant.check(problem)
+        self.checkpoint = Checkpoint(run, problem, solver, self.processes)
+        self.problem = problem = without_outliers(problem)
         dtype = getattr(torch, solver.dtype) if solver.dtype else problem.dtype
         self.like = torch.zeros((), dtype=dtype, device=self.processes.place(solver.device))
-        with seeded(run.seed, "budget"):
-            self.budget = budget = Budget.of(solver, problem)
-        self.scene = Scene(
-            problem, problem.clock(budget.training_steps), budget.steps, None, self.processes
-        )
+        guessing = problem.is_free and problem.dim <= FULL_DIMS and solver.coupling is None
+        guessing &= type(solver.interpolant) in (TrajectoryOptimised, BrownianBridge)
+        with seeded(run.seed, "first guess"), torch.no_grad():
+            draws = 2 * STARTS if guessing else DRAWS
+            self.structures = tuple(
+                Structure.of(problem, end, draws) for end in problem.constraints
+            )
+            steps = problem.steps or choose_steps(problem, *self.structures)
+            self.bridge: MixtureBridge | None = None
+            if guessing:
+                self.bridge = fit_bridge(problem, self.structures, problem.clock(steps))
+        # The first guess meets points in closed form, so they need no more work than one Gaussian.
+        components = max(1 if each.density is None else each.components for each in self.structures)
+        self.budget = Budget.first(solver, problem, steps, components, self.bridge is not None)
         self.history: list[dict[str, float]] = []
-        self.identity = run.checkpoint and storage.fingerprint(
-            (problem, solver, run.seed, self.processes.size)
-        )
+        self.best: Learner | None = None
 
     @torch.no_grad()
     def finish(self) -> Solution:
         """Do every task that is still to do."""
-        started, tasks = time.perf_counter(), self.budget.rounds + 2 * self.solver.stages
-        self._resume()
-        self.run.callback(Progress(len(self.history), tasks))
-        diagnostics = self._work(tasks)
-        seconds = torch.tensor([time.perf_counter() - started], dtype=torch.float64, device="cpu")
-        diagnostics["seconds"] = float(self.processes.follow(seconds))
-        policy = self.learner.policy
-        policy.net.requires_grad_(False)
-        return Solution(
-            self.problem, policy, policy.steps, "FBSDESolver", self.history, diagnostics
-        )
-
-    def _work(self, tasks: int) -> dict[str, float]:
-        rounds, sound = self.budget.rounds, None
+        diagnostics, saved = {}, self.checkpoint.read()
         try:
-            for task in range(len(self.history), tasks):
-                with seeded(self.run.seed, task, self.processes.rank):
-                    if task < rounds:
-                        figures = self._round(task)
-                    else:
-                        sound = deepcopy(self.learner.policy.net.state_dict())
-                        figures = self.learner.half_stage(backward=(task - rounds) % 2 == 1)
-                self.history.append({"stage": max(task + 1 - rounds, 0) / 2, **figures})
-                self._save()
-                self.run.callback(Progress(task + 1, tasks, self.history[-1]))
-            if not self.problem.uses_population:
-                return {}
-            with seeded(self.run.seed, "crowd", self.processes.rank):
-                n = self.processes.share(min(self.budget.pairs, CROWD_PARTICLES))
-                paths, _ = self.learner.simulate(False, n)
-                return unsettled(self.learner.policy, self.scene.crowd_sample(paths))
-        except Diverged:
-            if sound is not None:
-                self.learner.policy.net.load_state_dict(sound)
-            return {"diverged": 1.0}
+            self._work(saved)
+        except (Diverged, RunawayPaths):
+            diagnostics = {} if self.best else {"diverged": 1.0}
+        seconds = torch.tensor(
+            [time.perf_counter() - self.started], dtype=torch.float64, device="cpu"
+        )
+        diagnostics["seconds"] = float(self.processes.follow(seconds))
+        policy = replace((self.best or self.learner).policy, problem=self.stated)
+        policy.net.requires_grad_(False)
+        return Solution(self.stated, policy, policy.steps, "FBSDESolver", self.history, diagnostics)
+
+    def _work(self, saved: dict[str, Any] | None) -> None:
+        if saved:
+            self.history, device = saved["history"], self.like.device
+            with seeded(self.run.seed):
+                restore = partial(
+                    Learner.restored, self.solver, self.problem, self.processes, device
+                )
+                self.learner, self.best = (
+                    restore(saved["learner"]),
+                    saved["best"] and restore(saved["best"]),
+                )
+        for number, (task, total) in enumerate(self._tasks()):
+            if number == 0:
+                self.run.callback(Progress(len(self.history), max(total, len(self.history))))
+            if number == len(self.history):
+                with seeded(self.run.seed, number, self.processes.rank):
+                    self.history.append(task())
+                self.checkpoint.write(self.history, self.learner, self.best)
+                gaps = [{"gap": row["gap"]} for row in self.history if "gap" in row]
+                latest = (gaps[-1] if gaps else {}) | self.history[-1]
+                self.run.callback(Progress(number + 1, total, latest))
+
+    def _tasks(self) -> Iterator[tuple[Task, int]]:
+        """Each task, and how many there are up to the end of its attempt."""
+        total, self.stage = 0, 0.0
+        while True:
+            budget = self.budget
+            tasks: list[Task] = [partial(self._round, number) for number in range(budget.rounds)]
+            tasks += [partial(self._half_stage, back) for back in (False, True) * budget.stages]
+            tasks[-1] = partial(self._conclude, tasks[-1])
+            total += len(tasks)
+            for number, task in enumerate(tasks):
+                self.stage += (number >= budget.rounds) / 2
+                yield task, total
+            attempts = self._attempts(total)
+            if not attempts or is_enough(attempts, self.solver.tolerance):
+                return
+            self.budget = budget.after(attempts[-1].gap, self.solver, self.problem)
+
+    def _attempts(self, tasks: int | None = None) -> list[Assessment]:
+        return [Assessment.from_figures(row) for row in self.history[:tasks] if "gap" in row]
+
+    @property
+    def _scene(self) -> Scene:
+        return self.budget.scene(self.problem, self.processes)
 
     def _round(self, number: int) -> dict[str, float]:
-        bridges = self._bridges(number)
-        crowd = None
-        if bridges.crowds is not None:
-            crowd = torch.stack([each.particles for each in bridges.crowds])
-        elif self.problem.uses_population:
-            crowd = self.scene.crowd_sample(bridges.x)
-        paths, problem = self.processes.gather(bridges.x, dim=1), self.problem
-        with seeded(self.run.seed, "net", number):  # alike in every process
-            self._begin(number, fit_frame(problem, paths, self.budget.steps), crowd)
-        return self.learner.warm_up(bridges)
-
-    def _begin(self, number: int, frame: Frame, crowd: Tensor | None) -> None:
-        budget = self.budget
+        problem, scene, budget = self.problem, self._scene, self.budget
         if number < budget.rounds - 1:
-            budget = replace(budget, warm_up=budget.warm_up // 2, updates=0)
-        matching = any("bridges" in loss.uses for _, loss in self.solver.loss.terms())
-        total = matching * budget.warm_up + 2 * self.solver.stages * budget.updates
-        self.learner = Learner(self.solver, budget, self.scene, frame, crowd, total)
+            budget = replace(budget, pairs=budget.pairs // 2, warm_up=budget.warm_up // 2, stages=0)
+        lessons, felt = self._lessons(number, self.processes.share(budget.pairs))
+        paths, crowd = self.processes.gather(lessons[0].bridges.x, dim=1), None
+        if problem.uses_population:
+            crowd = scene.crowd_sample(lessons[0].bridges.x)
+        with seeded(self.run.seed, "net", len(self.history)):  # alike in every process
+            if self.bridge:
+                frame = Frame.of_bridge(self.bridge, paths, problem.clock(budget.steps))
+            else:
+                frame = fit_frame(problem, paths, budget.steps, self.structures, not self.best)
+            self.learner = Learner(self.solver, budget, scene, frame, crowd)
+        self.learner.crowd_settled = felt
+        return {"stage": self.stage, **self.learner.warm_up(lessons)}
 
-    def _bridges(self, number: int) -> Bridges:
-        """Between the coupling's pairs at first, then between those of the last round's policy."""
-        problem, solver, n = self.problem, self.solver, self.budget.pairs
-        n = self.processes.share(n if number == self.budget.rounds - 1 else n // 2)
-        if number == 0:
-            x0 = draw_evenly(problem, problem.source, n, self.like)
-            x1 = draw_evenly(problem, problem.target, n, self.like)
-            x0, x1 = solver.coupling.pair(x0, x1, sum(self.scene.clock.variance))
-            return solver.interpolant.connect(self.scene, x0, x1)
-        self.learner.bridges.clear()
-        halves = []
-        for backward in (False, True):
-            paths, _ = self.learner.simulate(backward, n // 2)
-            paths = repaired(problem, problem.source if backward else problem.target, paths)
-            halves.append(self.learner.side(backward).ordered(paths))
-        paths = torch.stack(halves, 2).flatten(1, 2)
-        halves.clear()
-        return solver.interpolant.reconnect(self.scene, paths)
+    def _lessons(self, number: int, n: int) -> tuple[list[Lesson], bool]:
+        """The round's bridges, and whether they have felt their own crowd."""
+        scene, solver = self._scene, self.solver
+        if self.bridge:
+            return guessed_lessons(scene, solver.interpolant, self.bridge, n, self.like), False
+        if not self.history:
+            paths = coupled_ends(scene, solver.coupling or ExactOT(), n, self.like)
+        else:
+            self.learner.forget()
+            # Within an attempt's own rounds, the policy is too rough to be worth reweighting.
+            policy = (self.learner if number or not self.best else self.best).policy
+            # Its paths are only needed on the clock of training.
+            own = replace(policy, steps=scene.clock.steps) if number else policy
+            solution = Solution(self.problem, own, own.steps, "FBSDESolver")
+            paths = policy_paths(scene, solution, n, None if number else self.structures)
+        bridges, felt = settled(scene, solver.interpolant.relax(scene, paths))
+        return [Lesson(bridges)], felt
 
-    def _save(self) -> None:
-        if self.run.checkpoint is None:
-            return
-        policy = self.learner.policy
-        state: dict[str, Any] = {"identity": self.identity, "history": self.history}
-        state |= {"frame": policy.net.frame, "crowd": policy.crowd, "learner": self.learner.state()}
-        if self.processes.leads:
-            storage.write(self.run.checkpoint, state, "checkpoint")
+    def _half_stage(self, backward: bool) -> dict[str, float]:
+        sound = deepcopy(self.learner.policy.net.state_dict())
+        try:
+            return {"stage": self.stage, **self.learner.half_stage(backward)}
+        except Diverged:
+            self.learner.policy.net.load_state_dict(sound)
+            raise
 
-    def _resume(self) -> None:
-        file = self.run.checkpoint
-        state: Any = storage.read(file, "checkpoint") if file and file.exists() else None
-        if (
-            self.processes.gather(torch.tensor([len(state["history"]) if state else 0]))
-            .diff()
-            .any()
-        ):
-            raise ValueError(
-                f"the processes see different files at {file}; put it on a shared disk"
+    def _conclude(self, last_task: Task) -> dict[str, float]:
+        """Finish an attempt, measure it unless the work is fixed, and keep the best answer."""
+        figures, learner = last_task(), self.learner
+        if self.bridge:
+            n = self.processes.share(self.budget.pairs // 2)
+            learner.temper(
+                guessed_lessons(self._scene, self.solver.interpolant, self.bridge, n, self.like)
             )
-        if state is None:
-            return
-        if state["identity"] != self.identity:
-            raise ValueError(
-                f"{file} is the checkpoint of another problem, or of other settings, seed or "
-                "number of processes; repeat that run's arguments, or name another file"
-            )
-        self.history, device = state["history"], self.like.device
-        crowd = None if state["crowd"] is None else state["crowd"].to(device)
-        with seeded(self.run.seed):
-            self._begin(len(self.history) - 1, state["frame"].to(device), crowd)
-        self.learner.restore(state["learner"])
+        learner.forget()
+        if self.solver.has_fixed_work:
+            return figures
+        solution = Solution(self.problem, learner.policy, self.budget.steps, "FBSDESolver")
+        assessment = Assessment.of(solution, self.structures[-1], self.processes)
+        if all(sum(assessment.gap) < sum(earlier.gap) for earlier in self._attempts()):
+            self.best = learner
+        return figures | assessment.figures()

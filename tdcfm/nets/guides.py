@@ -1,28 +1,62 @@
-"""The drifts that would keep a frame's moving blobs exactly: a first guess for the net to mend."""
+"""Closed-form drifts of Gaussian mixtures: the first guess that a net corrects."""
 
 import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
+from tdcfm.density.mixture import normalised
 from tdcfm.nets.frame import Frame
+from tdcfm.nets.potentials import MixtureBridge
+
+HANDOVER = 8.0  # steepness of the change from early groups to late ones, at half time
 
 
 class Guess(NamedTuple):
     """For b times and m points, along the frame's axes."""
 
-    shares: Tensor  # (b, k, m): how much each blob claims a point
-    offset: Tensor  # (b, d, m): from the blobs' centres, in their deviations
+    shares: Tensor  # (b, k, m): each component's responsibility for a point
+    offset: Tensor  # (b, d, m): from the components' means, in their deviations
     forward: Tensor  # (b, d, m): the whole drift
     backward: Tensor
-    sharpening: Tensor  # (b, d, m): the change in velocity if the likeliest blob had more say
+    sharpening: Tensor | None  # (b, d, m): the change in velocity if the shares were squared
     log_density: Tensor  # (b, 1, m): Y + Y-hat
     action: Tensor  # (b, 1, m): Y - Y-hat
 
 
-class Guide:
-    """Within a blob every field is affine in x, so one table of slopes and offsets holds them."""
+class PotentialDrift:
+    """σ²∇log Ψ and σ²∇log Ψ̂ of mixture potentials: a bridge of Brownian motion, exactly."""
+
+    def __init__(self, frame: Frame, bridge: MixtureBridge) -> None:
+        self.frame, self.bridge = frame, bridge
+        rate = frame.sigma.double().square()
+        step = (rate[1:] + rate[:-1]) / (rate[1:] + rate[:-1]).sum()
+        self.gone = torch.cat([step.new_zeros(1), step.cumsum(0)]).clamp_max(1)
+        self.leads = float(step[-1]) / 4, float(step[0]) / 4
+        self.action_scale = float(bridge.centers.diff(dim=0).square().sum()) / bridge.noise
+
+    def __call__(self, t: Tensor, z: Tensor) -> Guess:
+        """The guess at times (b,) and points (b, d, m) about the frame's centre."""
+        frame, gone = self.frame, self.frame.at(self.gone, t.double())
+        (y, ahead), (y_hat, back) = (
+            self.bridge.smoothed(gone, lead, z, frame.center, backward)
+            for backward, lead in zip((False, True), self.leads, strict=True)
+        )
+        rate = frame.at(frame.sigma, t).square()[:, None, None]
+        width = (self.bridge.noise * (gone * (1 - gone) + 4 * max(self.leads))).sqrt().to(z)
+        offset, alone = (ahead + back) * -width[:, None, None], torch.ones_like(z[:, :1])
+        values = (y + y_hat)[:, None], (y - y_hat)[:, None]
+        return Guess(alone, offset, rate * ahead, rate * back, None, *values)
+
+
+class MixtureDrift:
+    """The Markovian projection Σ_k p(k | t, x) b_k(t, x) of a frame's moving Gaussians.
+
+    Each b_k is the affine drift whose Euler steps keep component k's mean and variance, so one
+    table of slopes and offsets holds them all.
+    """
 
     def __init__(self, frame: Frame) -> None:
         self.frame, dt = frame, frame.dt
@@ -31,7 +65,7 @@ class Guide:
         step_variance = (rate[1:] + rate[:-1]) / 2 * dt
 
         def euler(mean: Tensor, variance: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-            """The drift whose noisy step lands each blob on the next instant's."""
+            """The drift whose noisy step lands each component on the next instant's."""
             slope = (((variance[1:] - noise).clamp_min(0) / variance[:-1]).sqrt() - 1) / dt
             slope, speed = (torch.cat([v, v[-1:]]) for v in (slope, mean.diff(dim=0) / dt))
             return slope, speed - slope * mean
@@ -49,6 +83,11 @@ class Guide:
         self.flow = (torch.cat([ahead[0] - back[0], ahead[1] - back[1]], -1) / 2).to(frame.means)
         peak = ((2 * math.pi * variance).log() + mean.square() / variance).sum(-1, keepdim=True)
         peak = frame.weights.double().log()[:, None] - peak / 2
+        if frame.timing is not None:
+            # At an end its own groups must win outright, however far off schedule an agent is.
+            share = (torch.arange(len(peak)).to(peak)[:, None, None] + 0.5) / len(peak)
+            lateness = HANDOVER * (math.pi * (share - 0.5)).tan()
+            peak = peak + math.log(2) + logsigmoid(lateness * frame.timing[:, None])
         # The squares' terms nearly cancel far from the centre, so they stay in float64.
         self.quadratic = torch.cat([-0.5 / variance, mean / variance, peak], -1)
 
@@ -56,11 +95,7 @@ class Guide:
         """The guess at times (b,) and points (b, d, m) along the frame's axes."""
         dim, wide, quadratic = z.shape[1], z.double(), self.frame.at(self.quadratic, t)
         powers = torch.cat([wide.square(), wide, torch.ones_like(wide[:, :1])], 1)
-        joint = (quadratic @ powers).to(z)
-        top = joint.amax(1, keepdim=True)
-        shares = (joint - top).clamp_min(-30).exp()
-        total = shares.sum(1, keepdim=True)
-        shares = shares / total
+        shares, log_density = normalised((quadratic @ powers).to(z))
         affine = self.frame.at(self.affine, t).mT
         blend, keener = affine @ shares, shares.square()
         keener = keener / keener.sum(1, keepdim=True) - shares
@@ -69,4 +104,4 @@ class Guide:
         slopes, tilt, offsets, level = blend.split([3 * dim, dim, 3 * dim, 1], 1)
         offset, forward, backward = torch.addcmul(offsets, slopes, z.repeat(1, 3, 1)).chunk(3, 1)
         action = level + (tilt * z).sum(1, keepdim=True)
-        return Guess(shares, offset, forward, backward, sharpening, top + total.log(), action)
+        return Guess(shares, offset, forward, backward, sharpening, log_density[:, None], action)

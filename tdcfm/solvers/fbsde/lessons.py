@@ -1,0 +1,74 @@
+"""Where a warm-up's bridges come from: a coupling, the first guess, or an earlier policy."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tdcfm.couplings import Coupling
+from tdcfm.interpolants import Bridges, Interpolant, Scene
+from tdcfm.measuring.structure import Structure
+from tdcfm.measuring.trial import Trial
+from tdcfm.nets.potentials import MixtureBridge
+from tdcfm.solution import Solution
+from tdcfm.solvers.fbsde.ends import draw_evenly, repaired, resampled
+
+EFFECTIVE_SHARE = 0.3  # of the paths, that importance weights must leave effective
+
+
+class Lesson(NamedTuple):
+    """Bridges, and the direction that made their pairs. They teach the opposite one, which ends
+    where they truly start; with None both ends are true, and they teach both.
+    """
+
+    bridges: Bridges
+    from_backward: bool | None = None
+
+
+def coupled_ends(scene: Scene, coupling: Coupling, n: int, like: Tensor) -> Tensor:
+    """n pairs (2, n, d) of the true ends."""
+    x0, x1 = (draw_evenly(scene.problem, end, n, like) for end in scene.problem.constraints)
+    return torch.stack(coupling.pair(x0, x1, sum(scene.clock.variance)))
+
+
+def guessed_lessons(
+    scene: Scene, interpolant: Interpolant, bridge: MixtureBridge, n: int, like: Tensor
+) -> list[Lesson]:
+    """Bridges from n points of each true end to where the first guess takes them."""
+    lessons = []
+    for backward in (False, True):
+        starts = draw_evenly(scene.problem, scene.problem.constraints[-backward], n, like)
+        pairs = [starts, bridge.to(like.device).partners(starts, backward)]
+        ends = torch.stack(pairs[::-1] if backward else pairs)
+        lessons.append(Lesson(interpolant.reconnect(scene, ends), backward))
+    return lessons
+
+
+def policy_paths(
+    scene: Scene, solution: Solution, n: int, structures: tuple[Structure, ...] | None
+) -> Tensor:
+    """n paths (instants, n, d), half from each direction's policy, mended to join the true ends.
+
+    Given the ends' `structures`, paths are first resampled towards the bridge between their ends.
+    That corrects what local moves hardly can: the shares of routes, and the times of crossings.
+    """
+    halves, like = [], torch.zeros((), dtype=solution.policy.dtype)
+    for backward, own in enumerate((solution, solution.reversed())):
+        starts = draw_evenly(scene.problem, scene.problem.constraints[-backward], n // 2, like)
+        seed, times = int(torch.randint(2**62, ())), scene.clock.times
+        if structures is None:
+            paths = own.sample(starts, seed=seed, times=times).x
+        else:
+            trial = Trial.run(own, starts, structures[1 - backward], seed, times)
+            paths = resampled(trial.x, _tempered(-trial.residuals).to(trial.x))
+        paths = repaired(scene.problem, scene.problem.constraints[backward - 1], paths)
+        halves.append(paths.flip(0) if backward else paths)
+    return torch.stack(halves, 2).flatten(1, 2)[:, torch.randperm(n // 2 * 2)]
+
+
+def _tempered(log_weights: Tensor) -> Tensor:
+    """Weights to the highest power, up to 1, that leaves enough of the paths effective."""
+    powers = torch.linspace(1, 0, 21).to(log_weights)[:, None]
+    weights = (powers * log_weights).softmax(1)
+    enough = 1 / weights.square().sum(1) >= EFFECTIVE_SHARE * len(log_weights)
+    return weights[int(enough.nonzero()[0])]

@@ -1,0 +1,91 @@
+"""Each Metropolis move keeps a law that is known by another route, and together they reach it."""
+
+import pytest
+import torch
+
+import tdcfm
+from tdcfm.interactions import StateCost
+from tdcfm.interpolants import Scene, TrajectoryOptimised
+from tdcfm.interpolants.action import Action
+from tdcfm.interpolants.chains import Chains
+from tdcfm.sde import Brownian
+
+STEPS, PATHS = 12, 8000
+NODES = torch.linspace(-4, 4, 801, dtype=torch.float64)
+LEFT, RIGHT = 300, 500  # the nodes at -1 and 1
+CASES = {
+    "a double well": (None, Brownian(0.8, lambda t, x: 3 * x * (1 - x * x))),
+    "a moving ridge": (StateCost(lambda t, x: 12 * (-4 * (x[:, 0] - t) ** 2).exp()), Brownian()),
+    "a cost with a jump": (StateCost(lambda t, x: 3.0 * (x[:, 0] > 0.205)), Brownian()),
+}
+
+
+def scene_of(case):
+    problem = tdcfm.Problem(
+        tdcfm.gaussian([-1.0]), tdcfm.gaussian([1.0]), *CASES[case], steps=STEPS
+    )
+    return Scene(problem, problem.clock(STEPS), STEPS)
+
+
+def exact_paths(scene, first, last):
+    """Paths of the chain between two nodes, drawn by dynamic programming on a fine line."""
+    problem, dt, points, steps = scene.problem, scene.clock.dt, NODES[:, None], []
+    for t, variance in zip(scene.clock.times, scene.clock.variance, strict=False):
+        aim = points + problem.base_drift(t, points, None) * dt
+        cost = problem.field_cost(t, points, None)[:, None] * dt
+        steps.append((-(NODES - aim).square() / (2 * variance) - cost).exp())
+    ahead = [torch.eye(len(NODES)).double()[last]]
+    for step in steps[:0:-1]:
+        ahead.insert(0, step @ ahead[0])
+    nodes = [torch.full((PATHS,), first)]
+    for step, odds in zip(steps, ahead, strict=True):
+        gathered = (step * odds).cumsum(1)[nodes[-1]]
+        nodes.append(torch.searchsorted(gathered, torch.rand(PATHS, 1) * gathered[:, -1:])[:, 0])
+    return NODES[torch.stack(nodes)].float()
+
+
+def distance(x, y):
+    """The largest Wasserstein distance, over the instants, between paths (instants, n)."""
+    return float((x.sort().values - y.sort().values).abs().mean(1).max())
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("move", ["long blocks", "short blocks", "hop"])
+def test_a_move_keeps_the_bridges_law(case, move):
+    scene = scene_of(case)
+    before, other = (exact_paths(scene, LEFT, RIGHT) for _ in range(2))
+    chains = Chains(Action(scene, range(STEPS + 1), before), before[:, None].clone())
+    for _ in range(15):
+        chains.hop() if move == "hop" else chains.langevin_in_blocks(12 if "long" in move else 3)
+    assert (chains.x[:, 0] != before).any(0).double().mean() > 0.8
+    assert distance(chains.x[:, 0], other) < 0.025
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_straight_lines_relax_to_the_bridges_law(case):
+    scene, start = scene_of(case), -torch.ones(PATHS, 1)
+    x = TrajectoryOptimised().connect(scene, start, -start).x[..., 0]
+    assert distance(x, exact_paths(scene, LEFT, RIGHT)) < 0.03
+
+
+@pytest.mark.parametrize("swap_tails", [True, False])
+def test_swapped_tails_give_the_entropic_coupling(swap_tails):
+    problem = tdcfm.Problem(tdcfm.gaussian([0.0]), tdcfm.gaussian([0.0]), steps=24)
+    x0 = torch.randn(PATHS, 1)
+    x = (
+        TrajectoryOptimised(swap_tails=swap_tails)
+        .connect(Scene(problem, problem.clock(24), 24), x0, -x0)
+        .x
+    )
+    covariance = float(x[[0, -1], :, 0].cov()[0, 1])
+    assert covariance == pytest.approx((5**0.5 - 1) / 2 if swap_tails else -1, abs=0.04)
+
+
+def test_a_proposal_at_which_the_drift_overflows_is_only_rejected():
+    dynamics = Brownian(2.0, lambda t, x: -x * (3 * x * x).exp())
+    problem = tdcfm.Problem(
+        *(tdcfm.gaussian([side], 0.1) for side in (-0.5, 0.5)), None, dynamics, steps=200
+    )
+    start = torch.full((500, 1), -0.5)
+    bridges = TrajectoryOptimised().connect(Scene(problem, problem.clock(200), 200), start, -start)
+    assert bridges.x.abs().max() < 1.6 and bridges.forward.isfinite().all()
