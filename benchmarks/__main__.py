@@ -6,6 +6,9 @@ import sys
 
 ON_THEIR_OWN = (
     "presets",
+    "shapes",
+    "shapes --torchcfm",
+    "gap",
     "tradeoff",
     "ablation",
     "grid",

@@ -5,13 +5,14 @@ from matplotlib.figure import Figure
 import tdcfm
 from benchmarks import yardstick
 from benchmarks.common import IMAGES, PROBLEMS, exact_solution, timed_solve
-from tdcfm.solvers.fbsde.budget import Budget
+from tdcfm.solvers import Run
+from tdcfm.solvers.fbsde.training import Training
 
 SCALES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2)
 
 
 def scaled_solver(problem, scale):
-    default = Budget.of(tdcfm.FBSDESolver(), problem)
+    default = Training(tdcfm.FBSDESolver(), problem, Run()).budget
     sizes = {
         name: round(scale * getattr(default, name)) for name in ("pairs", "warm_up", "updates")
     }

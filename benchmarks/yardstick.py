@@ -19,7 +19,30 @@ UPDATES, TIMED, UNTIMED, BATCH = 20_000, 500, 20, 256
 @cache
 def bridge_matching():
     """Seconds to fit a flow and a score, with every batch paired by exact transport."""
-    matcher, nets = SchrodingerBridgeConditionalFlowMatcher(sigma=1.0), _nets(2)
+    nets = _nets(2)
+    return _seconds(_bridge_loss(nets, sigma=1.0), nets)
+
+
+def bridge_matching_on(problem):
+    """Train on a problem's ends, and after each update yield the processor time and the drift."""
+    nets = _nets(2, problem.dim)
+    loss, adam = _bridge_loss(nets, problem.dynamics.sigma), torch.optim.Adam(nets.parameters())
+    ends, spent = [end.points.float() for end in (problem.source, problem.target)], 0.0
+
+    def drift(t, x):
+        return sum(net(torch.column_stack([x, torch.full_like(x[:, 0], t)])) for net in nets)
+
+    for _ in range(UPDATES):
+        began = time.process_time()
+        adam.zero_grad()
+        loss(*(points[torch.randint(len(points), (BATCH,))] for points in ends)).backward()
+        adam.step()
+        spent += time.process_time() - began
+        yield spent, drift
+
+
+def _bridge_loss(nets, sigma):
+    matcher = SchrodingerBridgeConditionalFlowMatcher(sigma=sigma)
 
     def loss(x0, x1):
         t, x, velocity, noise = matcher.sample_location_and_conditional_flow(x0, x1, None, True)
@@ -27,7 +50,7 @@ def bridge_matching():
         score = score * matcher.compute_lambda(t).unsqueeze(1)
         return torch.mean((flow - velocity) ** 2 + (score + noise) ** 2)
 
-    return _seconds(loss, nets)
+    return loss
 
 
 @cache
@@ -42,8 +65,8 @@ def flow_matching():
     return _seconds(loss, nets)
 
 
-def _nets(count):
-    return torch.nn.ModuleList([MLP(2, time_varying=True) for _ in range(count)])
+def _nets(count, dim=2):
+    return torch.nn.ModuleList([MLP(dim, time_varying=True) for _ in range(count)])
 
 
 def _seconds(loss, nets):

@@ -2,14 +2,23 @@
 
 import math
 
+import torch
+from torch import Tensor
+
 from tdcfm.geometry.primitives import Disc, Quadric
 from tdcfm.interactions import Congestion, Entropy, Obstacle
 from tdcfm.marginals import gaussian, mixture
 from tdcfm.problem import Problem
-from tdcfm.sde import Opinion
+from tdcfm.sde import Brownian, Opinion
 from tdcfm.support.checks import MAX_DIM, as_count
 
 WALL = 1500.0
+_MULLER_BROWN = (
+    (-200, -1, 0, -10, 1, 0),
+    (-100, -1, 0, -10, 0, 0.5),
+    (-170, -6.5, 11, -6.5, -0.5, 1.5),
+    (15, 0.7, 0.6, 0.7, -1, 1),
+)
 
 
 def gmm() -> Problem:
@@ -40,6 +49,22 @@ def plaza() -> Problem:
     source, target = (gaussian([x, 0], std=0.5) for x in (-4, 4))
     interaction = Obstacle(Disc([0, 0.5], 1.0), WALL) + 15 * Congestion()
     return Problem(source, target, interaction, steps=100)
+
+
+def muller_brown() -> Problem:
+    """Transition paths between the two deepest wells of Müller and Brown's surface (1979)."""
+    source, target = gaussian([-0.558, 1.442], std=0.1), gaussian([0.623, 0.028], std=0.1)
+    dynamics = Brownian(sigma=5.0, drift=_muller_brown_force)
+    return Problem(source, target, dynamics=dynamics, horizon=0.0275, steps=275)
+
+
+def _muller_brown_force(t: float, x: Tensor) -> Tensor:
+    """−∇V, for V = Σ_k height_k exp(a_k u² + b_k u v + c_k v²) with (u, v) = x − centre_k."""
+    height, a, b, c, across, up = x.new_tensor(_MULLER_BROWN).T[..., None]
+    u, v = x[:, 0] - across, x[:, 1] - up
+    along, sideways = 2 * a * u + b * v, b * u + 2 * c * v
+    terms = height * ((along * u + sideways * v) / 2).exp()
+    return -torch.stack([(terms * along).sum(0), (terms * sideways).sum(0)], 1)
 
 
 def opinion(dim: int = 2) -> Problem:

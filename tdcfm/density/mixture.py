@@ -7,6 +7,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 CACHED_NUMBERS = 2**20  # in the tables of one chunk of points
 SEARCHED_NUMBERS = 2**24  # points times d², on which the components are found
@@ -78,8 +79,10 @@ class GaussianMixture:
 
     def halved(self, axis: int = 0) -> "GaussianMixture":
         """Each component as two with its mean and covariance, along its `axis`-th widest axis."""
-        variances, directions = torch.linalg.eigh(self.covariances)
-        step = 0.8 * variances[:, -1 - axis, None].sqrt() * directions[..., -1 - axis]
+        direction = torch.linalg.eigh(self.covariances).eigenvectors[..., -1 - axis, None]
+        # By way of the root, so that rounding leaves even a flat component a covariance.
+        root = torch.linalg.cholesky(self.covariances)
+        step = 0.8 * (root @ normalize(root.mT @ direction, dim=1, eps=1e-300))[..., 0]
         return GaussianMixture(
             self.log_weights.repeat(2) - math.log(2),
             torch.cat([self.means + step, self.means - step]),

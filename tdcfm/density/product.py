@@ -16,6 +16,7 @@ MOST_POINTS, TRIAL_POINTS = 2**16, 2**13  # for the fit, and for choosing betwee
 FULL_DIMS = 128  # up to which covariances are full
 SPLIT_DIMS = 32  # up to which independent subspaces are looked for
 MOST_COMPONENTS, COMPONENT_NUMBERS = 256, 2**18  # in one factor; in its covariances
+POINTS_PER_AXIS = 10  # in the mean component
 BINS = 8  # along each axis, to measure dependence
 DEPENDENT = 0.015  # nats of mutual information; axes that are a degree off leak about half of that
 
@@ -32,7 +33,10 @@ class ProductMixture:
         cls, points: Tensor, bases: tuple[Tensor, ...], counts: Tensor | None = None
     ) -> "ProductMixture":
         """A mixture in each subspace. The subspaces are then turned to the likeliest angles."""
-        fits = (GaussianMixture.fit(points @ b, most_components(b.shape[1]), counts) for b in bases)
+        fits = (
+            GaussianMixture.fit(points @ b, most_components(len(points), b.shape[1]), counts)
+            for b in bases
+        )
         product = cls(bases, tuple(fits))
         for _ in range(3 * (len(bases) > 1)):
             product = product._aligned(points, counts)
@@ -64,9 +68,9 @@ class ProductMixture:
 EndDensity = ProductMixture | DiagonalMixture
 
 
-def most_components(dim: int) -> int:
-    """In a factor of that dimension."""
-    return min(MOST_COMPONENTS, COMPONENT_NUMBERS // dim**2)
+def most_components(n: int, dim: int) -> int:
+    """That n points of that dimension can show, and that stay cheap."""
+    return min(MOST_COMPONENTS, COMPONENT_NUMBERS // dim**2, n // (POINTS_PER_AXIS * dim))
 
 
 def fit_density(points: Tensor, weights: Tensor | None = None) -> EndDensity:

@@ -23,7 +23,7 @@ TAIL = 0.02  # share of agents, at either extreme, whose differences are clipped
 
 
 def mean_field_residual(solution: Solved, snapshots: dict[float, Tensor]) -> float:
-    """In nats a path, from the agents (n, d) at evenly spread times."""
+    """In nats a path, from the agents (n, d) at evenly spread times between the two ends."""
     problem, total = solution.problem, 0.0
     for t, agents in snapshots.items():
         assumed = solution.population(t) or Population(agents)
@@ -36,7 +36,7 @@ def mean_field_residual(solution: Solved, snapshots: dict[float, Tensor]) -> flo
             before, first, second = (problem.base_drift(t, x, c) for c in (assumed, one, other))
             product = float(((first - before) * (second - before)).sum()) / len(x)
             total += product / (2 * problem.dynamics.noise(t) ** 2)
-    return abs(total) * problem.horizon / len(snapshots)
+    return abs(total) * problem.horizon / (len(snapshots) + 1)
 
 
 def _of_cost(

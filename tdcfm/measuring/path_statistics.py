@@ -14,7 +14,7 @@ from tdcfm.measuring.solved import Solved
 from tdcfm.sde.clock import Clock
 
 SMOOTH_READINGS, ROUGH_READINGS = 50, 400  # times at which F is read, at least
-SNAPSHOTS = 8  # of a crowd that agents react to
+SNAPSHOTS = 8  # parts of the horizon, between which a crowd that agents react to is kept
 TOUCH = 15.0  # nats for a step that ends in a wall to keep out of, in place of infinity
 MOST_PARTS = 64  # into which a step is cut to follow a moving wall
 WAITING_NUMBERS = 2**20  # in segments near a wall, which are tested together
@@ -133,7 +133,7 @@ class PathStatistics(PathContacts):
         steps, self._control = solution.clock.steps, torch.zeros(())
         smooth = all(term.smooth for term in solution.problem.fields.parts)
         self._stride = max(1, steps // (SMOOTH_READINGS if smooth else ROUGH_READINGS))
-        self._snapshot_steps = {int((i + 0.5) * steps / SNAPSHOTS) for i in range(SNAPSHOTS)}
+        self._snapshot_steps = {round(i * steps / SNAPSHOTS) for i in range(1, SNAPSHOTS)}
 
     @property
     def running_cost(self) -> float:

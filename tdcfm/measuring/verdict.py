@@ -21,7 +21,7 @@ RAISED_NOISE = 1.05  # times sigma
 LANDING = 0.1  # of the points' spacing
 
 MORE_WORK = {
-    "FBSDESolver": "lower the solver's tolerance, and leave its sizes for it to choose",
+    "FBSDESolver": "give FBSDESolver a lower tolerance and no fixed sizes, or raise sigma",
     "GridSolver": "give GridSolver a smaller spacing or tolerance",
 }
 MORE_STEPS = "leave the problem's steps out or raise them, or lower sigma"
@@ -39,8 +39,8 @@ class Verdict:
         self.trial, self.flow, self.flow_ends = trial, flow, flow_ends
         statistics = trial.statistics
         total = statistics.control_cost + statistics.running_cost
-        # A constant in F changes the total and nothing else, so it must not widen the limit.
-        self.cost = min(statistics.control_cost, abs(total))
+        # A constant in F changes the total and nothing else, so it may not widen the limit much.
+        self.cost = min(abs(total), 2 * statistics.control_cost)
         self.more_work = MORE_WORK.get(trial.solution.solver, "let the solver work for longer")
         self.arrived, self._misses = self._arrival()
 

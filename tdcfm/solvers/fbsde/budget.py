@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 POINTS = 614_400  # on all the bridges together
 FEWEST_PAIRS, PAIRS_IN_MANY_DIMS = 3072, 16384
 WARM_UP, UPDATES, STAGES = 450, 125, 2
-MOST_COMPONENTS = 16  # of an end, that still add to those
+MOST_COMPONENTS = 8  # of an end, that still add to those
 
 PATH_NUMBERS = 2**26  # in one array of training paths: 256 MB in float32
 FEWEST_STEPS, LONG_CLOCK = 100, 2000  # past the latter, steps are only added where they must be
@@ -80,6 +80,10 @@ class Budget:
         """The problem on this budget's clock of training."""
         clock = problem.clock(self.training_steps)
         return Scene(problem, clock, self.steps, None, processes, self.effort)
+
+    def is_large(self, problem: Problem) -> bool:
+        """Whether its paths half fill their memory. An attempt then takes about a minute."""
+        return 2 * self.pairs > _most_pairs(problem, self.training_steps)
 
     def after(self, gap: Gap, solver: "FBSDESolver", problem: Problem) -> "Budget":
         """The next attempt's, with more for whatever caused most of this one's gap."""

@@ -4,10 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from tdcfm.density.diagonal import FEW_DIMS
 from tdcfm.density.mixture import GaussianMixture
-from tdcfm.density.product import (
-    FULL_DIMS,
-)
 from tdcfm.marginals.constraint import Constraint
 from tdcfm.measuring.structure import Structure
 from tdcfm.nets import Frame
@@ -36,7 +34,7 @@ def _labels(end: Constraint, structure: Structure, x: Tensor) -> Tensor | None:
     """Which part of an end each of x (n, d) is in, (k, n), if groups of paths might mix them up."""
     if end.atoms:
         labels = one_hot(end.atoms.nearest(x)).T.double()
-    elif structure.components > 0.75 * MOST_GROUPS and x.shape[1] <= FULL_DIMS:
+    elif structure.components > 0.75 * MOST_GROUPS and x.shape[1] <= FEW_DIMS:
         most = min(MOST_LABELS, len(x) // PATHS_PER_LABEL)
         labels = GaussianMixture.fit(x, most).shares(x).double()
     else:

@@ -24,7 +24,6 @@ from tdcfm.solvers.fbsde.potential_fit import fit_potential
 
 STARTS, START_NUMBERS = 2**15, 2**26  # points from which a potential is fitted; times d²
 MET, MOST_MISSED = 0.1, 0.6  # of the divergence at which the report says that a crowd has missed
-POINTS_PER_COMPONENT = 20  # for each dimension
 
 
 def fit_bridge(
@@ -32,11 +31,11 @@ def fit_bridge(
 ) -> MixtureBridge | None:
     """Both directions' potentials; None if either cannot be made to meet its end."""
     unit, count = sum(clock.variance) ** 0.5, min(STARTS, START_NUMBERS // problem.dim**2)
-    points = [problem.draw(end, count) for end in problem.constraints]
+    points = [distinct_draws(problem, end, count) for end in problem.constraints]
     centers, directions, goals = torch.stack([x.mean(0) for x in points]), [], []
     for here, there, step in ((0, 1, clock.variance[-1]), (1, 0, clock.variance[0])):
-        end, starts = problem.constraints[there], (points[here] - centers[here]) / unit
-        ends = (distinct_draws(problem, end, count) - centers[there]) / unit
+        end = problem.constraints[there]
+        starts, ends = ((points[side] - centers[side]) / unit for side in (here, there))
         goal, potentials = _goal(problem, end, structures[there], starts, step / 4), []
         for basis, factor in zip(goal.bases, goal.factors, strict=True):
             means = (factor.means - centers[there] @ basis) / unit
@@ -88,10 +87,11 @@ def _refined(starts: Tensor, ends: Tensor, goal: GaussianMixture) -> MixturePote
     """
     dim = starts.shape[1]
     density = ProductMixture((torch.eye(dim).to(starts),), (goal,))
-    most = min(most_components(dim), len(ends) // (POINTS_PER_COMPONENT * dim))
+    most = most_components(len(ends), dim)
+    tried = starts[torch.arange(TRIAL_POINTS) % len(starts)]
     best, least = None, MOST_MISSED
     while potential := fit_potential(starts, goal):
-        reached = torch.cat([potential.draw(part) for part in starts[:TRIAL_POINTS].split(1024)])
+        reached = torch.cat([potential.draw(part) for part in tried.split(1024)])
         if (missed := crowd_gap(reached, ends, density).whole / crowd_limit(dim)) < least:
             best, least = potential, missed
         if least < MET or 4 * len(goal.means) > most:

@@ -49,6 +49,11 @@ class Assessment(NamedTuple):
         gap = Gap(*(figures[f"gap_{cause}"] for cause in Gap._fields))
         return cls(gap, figures["gap_floor"], figures["control_cost"], figures["gap_miss"])
 
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Less is better: an answer that meets the target beats any that misses it."""
+        return self.miss > 1, sum(self.gap)
+
     def figures(self) -> dict[str, float]:
         """As a row of the history."""
         causes = {f"gap_{cause}": nats for cause, nats in self.gap._asdict().items()}

@@ -177,7 +177,7 @@ class Training:
             raise
 
     def _conclude(self, last_task: Task) -> dict[str, float]:
-        """Finish an attempt, measure it unless the work is fixed, and keep the best answer."""
+        """Finish an attempt, measure it if another may follow, and keep the best answer."""
         figures, learner = last_task(), self.learner
         if self.bridge:
             n = self.processes.share(self.budget.pairs // 2)
@@ -185,10 +185,11 @@ class Training:
                 guessed_lessons(self._scene, self.solver.interpolant, self.bridge, n, self.like)
             )
         learner.forget()
-        if self.solver.has_fixed_work:
+        large = self.budget.is_large(self.problem) and not self.best
+        if self.solver.has_fixed_work or (large and self.solver.tolerance is None):
             return figures
         solution = Solution(self.problem, learner.policy, self.budget.steps, "FBSDESolver")
         assessment = Assessment.of(solution, self.structures[-1], self.processes)
-        if all(sum(assessment.gap) < sum(earlier.gap) for earlier in self._attempts()):
+        if all(assessment.rank < earlier.rank for earlier in self._attempts()):
             self.best = learner
         return figures | assessment.figures()

@@ -1,0 +1,69 @@
+"""Draws the report's gap against the true path KL: `python -m benchmarks.gap`."""
+
+from dataclasses import replace
+
+from matplotlib.figure import Figure
+
+import tdcfm
+from benchmarks import known
+from benchmarks.common import IMAGES, PROBLEMS, header, row
+from tdcfm.couplings import ExactOT, Independent
+from tdcfm.interpolants import BrownianBridge
+from tdcfm.nets import PlainNet
+
+STARVED = tdcfm.FBSDESolver(coupling=ExactOT(), warm_up=40, stages=0, pairs=2048, rounds=1)
+BLIND = replace(STARVED, interpolant=BrownianBridge(), coupling=Independent(), warm_up=200)
+PLAIN = replace(STARVED, net=PlainNet, warm_up=150)
+RANDOM = 6
+
+
+def trials():
+    """Each problem with a good, a starved and a wrong solver."""
+    for name, make in PROBLEMS.items():
+        yield name, known.OnGrid(make()), (tdcfm.GridSolver(), STARVED, BLIND)
+    for name in known.CASES:
+        if isinstance(case := known.case(name), known.OnGrid):
+            yield name, case, (tdcfm.GridSolver(), STARVED, PLAIN)
+        else:
+            yield name, case, (None, STARVED, BLIND)
+    for seed in range(RANDOM):
+        yield f"Random {seed}", known.random_case(seed), (None, STARVED, BLIND)
+
+
+def draw(points):
+    figure = Figure(figsize=(5.6, 5.2), layout="constrained")
+    axes, edge = figure.subplots(), [10 ** (k / 10) for k in range(-20, 26)]
+    low, high = ([pick(v + s * 0.2, v * 2**s) for v in edge] for pick, s in ((min, -1), (max, 1)))
+    axes.fill_between(edge, low, high, color="0.9", label="within 0.2 nats or a factor of two")
+    for converged, marker, label in ((True, "o", "converged"), (False, "x", "not converged")):
+        chosen = [(max(kl, 0.01), max(gap, 0.01)) for kl, gap, said in points if said == converged]
+        axes.loglog(*zip(*chosen, strict=True), marker, label=label)
+    axes.set(xlabel="true path KL, nats", ylabel="report.gap, nats")
+    axes.set(xlim=(0.008, 300), ylim=(0.008, 300))
+    axes.legend(loc="upper left")
+    figure.savefig(IMAGES / "gap.png", dpi=90)
+
+
+def main():
+    header("Problem", "Solver", "True KL", "Gap", "Cost", "Converged")
+    points, within, passed_wrongly = [], 0, 0
+    for name, case, solvers in trials():
+        for kind, solver in zip(("good", "starved", "wrong"), solvers, strict=True):
+            solution = tdcfm.solve(case.problem, solver)
+            kl, report = case.distance(solution), solution.report()
+            factor = 2 if case.problem.dim <= 16 else 3
+            within += abs(report.gap - kl) <= 0.2 or kl / factor <= report.gap <= kl * factor
+            passed_wrongly += report.converged and kl > max(1, 0.1 * report.total_cost)
+            points.append((kl, report.gap, report.converged))
+            row(
+                name,
+                kind,
+                *(f"{v:.3g}" for v in (kl, report.gap, report.total_cost)),
+                report.converged,
+            )
+    print(f"\n{within} of {len(points)} within bounds; {passed_wrongly} wrongly called converged")
+    draw(points)
+
+
+if __name__ == "__main__":
+    main()
