@@ -5,7 +5,11 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 
-.PHONY: test lint docs demo bench clean
+QUICK := $(patsubst %,tests/test_%.py,cli hashing maps metrics plot point_files problem_files saving storage swarm)
+LOWEST = $(shell sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
+NEWEST_PYTHON ?= python3.14
+
+.PHONY: test lint docs demo bench bounds newest clean
 
 test: lint docs
 	$(BIN)/python -m pytest -q
@@ -26,6 +30,16 @@ demo: $(VENV)/.package
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
+
+bounds:
+	$(PYTHON) -m venv --clear build/bounds
+	build/bounds/bin/python -m pip install -q $(LOWEST) pytest hypothesis -e .
+	build/bounds/bin/python -m pytest -q $(QUICK)
+
+newest:
+	$(NEWEST_PYTHON) -m venv --clear build/newest
+	build/newest/bin/python -m pip install -q pytest hypothesis -e .
+	build/newest/bin/python -m pytest -q $(QUICK)
 
 clean:
 	rm -rf build dist docs/_build docs/gallery

@@ -58,7 +58,7 @@ class Bridges:
     velocity: Tensor | None = None
 
 
-class Draft(NamedTuple):
+class BridgeDraft(NamedTuple):
     """Bridges in the making: points (len(instants), n, d) at some of the scene's instants."""
 
     instants: list[int]
@@ -66,7 +66,7 @@ class Draft(NamedTuple):
 
 
 #: Yields a draft before each sweep, is sent the crowd to feel during it, and returns the bridges.
-Relaxation = Generator[Draft, Population | None, Bridges]
+Relaxation = Generator[BridgeDraft, Population | None, Bridges]
 
 
 class Interpolant(ABC):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tdcfm.density.population import Population
 from tdcfm.interpolants.action import Action, stiffness
-from tdcfm.interpolants.base import Bridges, Draft, Interpolant, Relaxation, Scene
+from tdcfm.interpolants.base import BridgeDraft, Bridges, Interpolant, Relaxation, Scene
 from tdcfm.interpolants.chains import Blocks, Chains
 from tdcfm.interpolants.closed_form import BrownianBridge
 from tdcfm.interpolants.routes import find_routes
@@ -121,7 +121,7 @@ class _Sampler:
 
     def sweep(
         self, sweeps: int, widest: int, hopping: bool = False
-    ) -> Generator[Draft, Population | None, None]:
+    ) -> Generator[BridgeDraft, Population | None, None]:
         """Cycle through the moves. Where agents react to a crowd, ask for it before each sweep."""
         problem, action = self.scene.problem, self.action
         lengths = [max(widest // part, 2) for part in (1, 6, 2, 12, 3)]
@@ -148,16 +148,16 @@ class _Sampler:
             start += chains.x.shape[2]
         return Bridges(*whole.mT)
 
-    def _draft(self) -> Draft:
+    def _draft(self) -> BridgeDraft:
         """The instants at which the action reads the crowd, and enough of the paths there."""
         rows, wanted, pieces = self.action.crowd_rows, self.scene.crowd_size, []
         for chains in self.parts:
             pieces.append(chains.x[rows, :, :wanted].mT)
             wanted = max(wanted - chains.x.shape[2], 0)
-        return Draft([self.action.instants[row] for row in rows], torch.cat(pieces, 1))
+        return BridgeDraft([self.action.instants[row] for row in rows], torch.cat(pieces, 1))
 
 
-def _in_fixed_crowd(sweeps: Generator[Draft, Any, Any], scene: Scene) -> Any:
+def _in_fixed_crowd(sweeps: Generator[BridgeDraft, Any, Any], scene: Scene) -> Any:
     """Run sweeps to their end in the scene's crowd, or in each draft's own if it has none."""
     crowd = None
     try:
