@@ -35,8 +35,14 @@ class GaussianMixture:
     spikes: Tensor | None = None  # (..., k): how many axes of its own a fitted component has
 
     @classmethod
-    def fit(cls, points: Tensor, most: int = 64, counts: Tensor | None = None) -> "GaussianMixture":
-        """Split components, up to `most`, wherever that pays for its parameters (as X-means does).
+    def fit(
+        cls,
+        points: Tensor,
+        most: int = 64,
+        counts: Tensor | None = None,
+        price: float = SPLIT_PRICE,
+    ) -> "GaussianMixture":
+        """Split components, up to `most`, wherever that gains `price` nats a parameter (X-means).
 
         `points` is (n, d), and `counts` (n,) weighs them; its mean should be 1.
         """
@@ -48,7 +54,9 @@ class GaussianMixture:
         few, few_counts = points[::stride], None if counts is None else counts[::stride]
         failures = 0
         while failures < min(dim, SEARCHED_AXES) and len(mixture.means) < most:
-            mixture, gain = mixture._grown(few, few_counts, failures, most - len(mixture.means))
+            mixture, gain = mixture._grown(
+                few, few_counts, failures, most - len(mixture.means), price
+            )
             failures = 0 if gain > LEAST_GAIN else failures + 1
         return mixture.refit(points, 2, counts)
 
@@ -74,7 +82,7 @@ class GaussianMixture:
         """The responsibilities (..., k, n) of the components for points (..., n, d)."""
         return normalised(self.joint(x))[0]
 
-    def __getitem__(self, rows: int | list[int]) -> "GaussianMixture":
+    def __getitem__(self, rows: int) -> "GaussianMixture":
         return GaussianMixture(self.log_weights[rows], self.means[rows], self.covariances[rows])
 
     def halved(self, axis: int = 0) -> "GaussianMixture":
@@ -157,7 +165,7 @@ class GaussianMixture:
         return GaussianMixture(weights.log(), means, covariances, spikes)
 
     def _grown(
-        self, points: Tensor, counts: Tensor | None, axis: int, room: int
+        self, points: Tensor, counts: Tensor | None, axis: int, room: int, price: float
     ) -> tuple["GaussianMixture", float]:
         """Split every component along one axis; keep the splits that pay, and give their gain."""
         k, dim = self.means.shape
@@ -167,7 +175,7 @@ class GaussianMixture:
             shares, before = normalised(self.joint(part))
             gain += shares @ ((halves.log_prob(part) - before) * weights).to(shares)
         added = halves._parameters.reshape(2, k).sum(0) - self._parameters
-        profit = gain - SPLIT_PRICE * added.clamp_min(2 + dim)
+        profit = gain - price * added.clamp_min(2 + dim)
         split = (profit > 0) & (profit >= profit.topk(min(room, k)).values[-1])
         if not split.any():
             return self, 0.0

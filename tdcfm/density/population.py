@@ -1,5 +1,6 @@
 """The crowd, as costs and drifts see it."""
 
+import math
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any
@@ -35,13 +36,14 @@ class Population:
         known = vars(earlier) if earlier else {}
         self._guess: Any = known.get("_density", known.get("_guess"))
         self._guesses = known.get("_instants", {})
-        self._whole: tuple[Population, int | list[int]] | None = None
+        self._whole: tuple[Population, int] | None = None
 
     def __getitem__(self, rows: int | list[int]) -> "Population":
         key = rows if isinstance(rows, int) else tuple(rows)
         if key not in self._instants:
             self._instants[key] = Population(self.particles[rows], self._guesses.pop(key, None))
-            self._instants[key]._whole = (self, rows)
+            if isinstance(rows, int):  # one fit at all instants costs less than one at each
+                self._instants[key]._whole = (self, rows)
         return self._instants[key]
 
     def log_density(self, x: Tensor) -> Tensor:
@@ -93,7 +95,7 @@ class Population:
         if self._whole is not None:
             whole, rows = self._whole
             return whole._density[rows]  # type: ignore[index]
-        return GaussianMixture.fit(particles) if particles.ndim == 2 else _over_time(particles)
+        return _smooth_fit(particles) if particles.ndim == 2 else _over_time(particles)
 
     @torch.no_grad()
     def _convolve(self, kernel: Kernel) -> tuple[Tensor, Tensor, Tensor]:
@@ -121,11 +123,16 @@ class Population:
         return center.reshape(shape), reach.reshape(shape), field
 
 
+def _smooth_fit(particles: Tensor) -> GaussianMixture:
+    """By the Bayesian information criterion: agents would feel the ripples of a closer fit."""
+    return GaussianMixture.fit(particles, price=math.log(len(particles)) / 2)
+
+
 def _over_time(particles: Tensor) -> GaussianMixture:
     """One mixture for each instant of particles (b, n, d), each started from a nearby key one."""
     runs = particles.tensor_split(min(KEY_INSTANTS, len(particles)))
     keys = [run[len(run) // 2] for run in runs]
-    fits = [GaussianMixture.fit(key).moved(key, run) for key, run in zip(keys, runs, strict=True)]
+    fits = [_smooth_fit(key).moved(key, run) for key, run in zip(keys, runs, strict=True)]
     most = max(fit.means.shape[1] for fit in fits)
     tables = []
     for fit in fits:

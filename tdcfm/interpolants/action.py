@@ -91,15 +91,16 @@ class Action:
         noise = (like.new_tensor(scene.clock.variance) * scene.clock.steps / scene.steps).sqrt()
         self.step_noise = noise[self.instants[:-1], None]
         self.smooth = all(term.smooth for term in self.problem.fields.parts)
-        self.smooth &= not self.problem.dynamics.has_drift
         # The trapezoid rule for F; a smooth F needs no more than a few of the instants.
         stride = max(len(self.dt) // SMOOTH_INSTANTS, 1) if self.smooth else 1
+        self.smooth &= not self.problem.dynamics.has_drift
         self.sampled = list(range(stride, len(self.dt), stride))
         marks = self.times[[0, *self.sampled, -1]].to(like)
         self.shares = ((marks[2:] - marks[:-2]) / 2)[:, None]
         self.has_fields = bool(self.problem.fields.parts) or self.problem.dynamics.has_drift
         #: The rows at which F or f may read the crowd, and the crowd at those instants.
-        self.crowd_rows = self.sampled if self.smooth else list(range(len(self.dt)))
+        everywhere = self.problem.dynamics.uses_population
+        self.crowd_rows = list(range(len(self.dt))) if everywhere else self.sampled
         self.crowd: Any = None
         self._field_cost = AtAllTimes(
             self.problem.field_cost, *(t.uses_population for t in self.problem.fields.parts)
@@ -133,9 +134,10 @@ class Action:
             starts, arriving = x[:-1].detach().requires_grad_(), None
             cost = torch.zeros_like(starts[:, 0])
             if self.problem.fields.parts:
-                rows = self.crowd_rows
-                paid = self._field_cost(self.times[rows], starts[rows].mT, self.crowd)
-                cost[self.sampled] = paid[len(rows) - len(self.sampled) :] * self.shares
+                rows, crowd = self.sampled, self.crowd
+                crowd = crowd if crowd is None or self.crowd_rows is rows else crowd[rows]
+                paid = self._field_cost(self.times[rows], starts[rows].mT, crowd)
+                cost[rows] = paid * self.shares
             if self.problem.dynamics.has_drift:
                 # Girsanov's theorem: the log-odds of a step without f against with it.
                 carried = self.drift(starts) * self.dt[..., None]
@@ -150,7 +152,8 @@ class Action:
         """f at the start of each step, (steps, d, n). It is not checked, since a proposal at which
         it overflows is only a move to reject.
         """
-        return self._drift(self.times[:-1], starts.mT, self.crowd).to(starts).mT
+        crowd = self.crowd if self.problem.dynamics.uses_population else None
+        return self._drift(self.times[:-1], starts.mT, crowd).to(starts).mT
 
     def rewiring(self, x: Tensor, partner: Tensor) -> Tensor:
         """What each step (steps, n) costs more if it ends where its `partner`'s does."""
