@@ -66,7 +66,8 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_gaussian_bridges(case):
     interaction, dynamics, terms = CASES[case]
-    solution = tdcfm.solve(on_a_line(interaction, dynamics), tdcfm.FBSDESolver(**SMALL))
+    solver = tdcfm.FBSDESolver(**SMALL | {"stages": 3 if case == "all at once" else 1})
+    solution = tdcfm.solve(on_a_line(interaction, dynamics), solver)
     mean, variance = assert_matches(solution, 0.12 if "strong" in case else 0.08, **terms)
     for other, row in (
         (solution.reversed().sample(8000, seed=0), 25),
@@ -115,7 +116,8 @@ def test_other_couplings_and_the_brownian_bridge(coupling):
 
 def test_many_dimensions():
     problem = tdcfm.Problem(tdcfm.gaussian([-0.1] * 8), tdcfm.gaussian([0.1] * 8))
-    x = tdcfm.solve(problem, tdcfm.FBSDESolver(**SMALL)).sample(10_000, seed=0, times=[0, 1]).x
+    solver = tdcfm.FBSDESolver(**SMALL | {"stages": 3})
+    x = tdcfm.solve(problem, solver).sample(10_000, seed=0, times=[0, 1]).x
     x = x - x.mean(1, keepdim=True)
     assert float(x[1].square().mean()) == pytest.approx(1, rel=0.025)
     assert float((x[0] * x[1]).mean()) == pytest.approx((5**0.5 - 1) / 2, rel=0.025)

@@ -97,14 +97,16 @@ class Assuming(GaussianPolicy):
         return tdcfm.Population(mean + self.times * math.sqrt(variance) * noise)
 
 
-@pytest.mark.parametrize("times", [1.0, 1.3])
+@pytest.mark.parametrize("times", [0.7, 1.0, 1.5])
 def test_the_mean_field_residual_is_measured_afresh(times):
     solution = changed(bridge([4.0, 0], 20 * Entropy()), Assuming, times=times)
     # A quarter of the weight, times the symmetrised divergence of the two crowds.
     exact = 5 * (times**2 + times**-2 - 2)
     report = solution.report()
-    assert exact / 3 <= report.mean_field_residual <= exact + 0.25
-    assert any("the mean field" in reason for reason in report.reasons) == (times > 1)
+    # It is read on the true crowd, so one assumed too wide reads low, and one too narrow high.
+    least, most = (exact / 4, exact) if times > 1 else (exact, 2 * exact)
+    assert least <= report.mean_field_residual <= most + 0.25
+    assert any("the mean field" in reason for reason in report.reasons) == (times != 1)
 
 
 def test_a_kernels_residual_needs_no_density():

@@ -116,7 +116,7 @@ def test_every_cut_and_every_changed_byte_is_noticed(path):
     for at in set(range(len(whole))) - set(padding):
         for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
             path.write_bytes(damaged)
-            with pytest.raises(ValueError, match="corrupt"):
+            with pytest.raises(ValueError, match=r"corrupt|has format version"):
                 read(path, "test")
 
 
