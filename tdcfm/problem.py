@@ -119,6 +119,11 @@ class Problem:
         """Whether agents are Brownian and pay nothing but their effort."""
         return not (self.terms or self.dynamics.has_drift)
 
+    @property
+    def has_only_walls(self) -> bool:
+        """Whether agents are Brownian and free but for walls, so that shortest routes are best."""
+        return not (self.fields.parts or self.soft_obstacles or self.dynamics.has_drift)
+
     @cached_property
     def steps_for_motion(self) -> int:
         """The fewest steps that follow every moving obstacle; 1 if none moves."""

@@ -103,8 +103,8 @@ def _solver(job: "Job", bodies: int) -> "Solver":
     """
     problem, solver = job.problem, job.solver()
     exact = all(len(getattr(c.marginal, "points", ())) == bodies for c in problem.constraints)
-    only_walls = not (problem.fields.parts or problem.soft_obstacles or problem.dynamics.has_drift)
-    if exact and only_walls and not job.settings and isinstance(solver, tdcfm.FBSDESolver):
+    untuned = not job.settings and isinstance(solver, tdcfm.FBSDESolver)
+    if exact and problem.has_only_walls and untuned:
         return job.solver(**_SHORT_TRAINING)
     return solver
 

@@ -1,9 +1,9 @@
 """What an interpolant is given, and what it returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -67,6 +67,21 @@ class BridgeDraft(NamedTuple):
 
 #: Yields a draft before each sweep, is sent the crowd to feel during it, and returns the bridges.
 Relaxation = Generator[BridgeDraft, Population | None, Bridges]
+Result = TypeVar("Result")
+
+
+def run_sweeps(
+    sweeps: Generator[BridgeDraft, Population | None, Result],
+    crowd_for: Callable[[BridgeDraft], Population],
+) -> Result:
+    """Run sweeps to their end, each in the crowd that `crowd_for` gives for its draft."""
+    crowd = None
+    try:
+        while True:
+            crowd = crowd_for(sweeps.send(crowd))
+    except StopIteration as end:
+        result: Result = end.value
+        return result
 
 
 class Interpolant(ABC):

@@ -2,14 +2,14 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from tdcfm.density.population import Population
 from tdcfm.interpolants.action import Action, stiffness
-from tdcfm.interpolants.base import BridgeDraft, Bridges, Interpolant, Relaxation, Scene
+from tdcfm.interpolants.base import BridgeDraft, Bridges, Interpolant, Relaxation, Scene, run_sweeps
 from tdcfm.interpolants.chains import Blocks, Chains
 from tdcfm.interpolants.closed_form import BrownianBridge
 from tdcfm.interpolants.routes import find_routes
@@ -42,7 +42,7 @@ class TrajectoryOptimised(Interpolant):
         as_positive(self.effort, "effort")
 
     def connect(self, scene: Scene, x0: Tensor, x1: Tensor) -> Bridges:
-        return _in_fixed_crowd(self.relax(scene, torch.stack([x0, x1])), scene)
+        return run_sweeps(self.relax(scene, torch.stack([x0, x1])), partial(_fixed_crowd, scene))
 
     def reconnect(self, scene: Scene, paths: Tensor) -> Bridges:
         if scene.problem.is_free:
@@ -50,7 +50,7 @@ class TrajectoryOptimised(Interpolant):
         # The policy's paths are nearly right already, so a few moves on the fine clock do.
         sampler = _Sampler(scene, list(range(len(paths))), paths, swapping=False)
         sweeps = sampler.sweep(round(self.effort * FEWEST_SWEEPS), (len(paths) - 1) // 2)
-        _in_fixed_crowd(sweeps, scene)
+        run_sweeps(sweeps, partial(_fixed_crowd, scene))
         return sampler.bridges()
 
     def relax(self, scene: Scene, paths: Tensor) -> Relaxation:
@@ -157,15 +157,9 @@ class _Sampler:
         return BridgeDraft([self.action.instants[row] for row in rows], torch.cat(pieces, 1))
 
 
-def _in_fixed_crowd(sweeps: Generator[BridgeDraft, Any, Any], scene: Scene) -> Any:
-    """Run sweeps to their end in the scene's crowd, or in each draft's own if it has none."""
-    crowd = None
-    try:
-        while True:
-            draft = sweeps.send(crowd)
-            crowd = scene.crowds[draft.instants] if scene.crowds else Population(draft.x)
-    except StopIteration as end:
-        return end.value
+def _fixed_crowd(scene: Scene, draft: BridgeDraft) -> Population:
+    """The scene's crowd, or the draft's own if it has none."""
+    return scene.crowds[draft.instants] if scene.crowds else Population(draft.x)
 
 
 def _at_random_times(x: Tensor, relaxations: int) -> Tensor:

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tdcfm.density.product import EndDensity, fit_density
+from tdcfm.density.mixture import GaussianMixture
+from tdcfm.density.product import EndDensity, ProductMixture, fit_density
 from tdcfm.marginals.distributions import Marginal
 from tdcfm.support.checks import as_array, as_point, as_positive
 from tdcfm.support.randomness import seeded
@@ -28,6 +29,13 @@ class Atoms(NamedTuple):
         """The median distance from a point to its nearest neighbour; infinite for a lone one."""
         gaps = torch.cdist(self.points, self.points, compute_mode="donot_use_mm_for_euclid_dist")
         return float(gaps.fill_diagonal_(torch.inf).amin(1).median())
+
+    def blurred(self, variance: float) -> ProductMixture:
+        """The density of a round Gaussian on each point."""
+        unit = torch.eye(self.points.shape[1], dtype=torch.float64)
+        covariances = (variance * unit).expand(len(self.shares), -1, -1)
+        mixture = GaussianMixture(self.shares.log(), self.points, covariances)
+        return ProductMixture((unit,), (mixture,))
 
     def nearest(self, x: Tensor) -> Tensor:
         """The row (n,) of the point that is nearest to each of x (n, d)."""

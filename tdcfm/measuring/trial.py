@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from tdcfm.density.mixture import GaussianMixture
-from tdcfm.density.product import EndDensity, ProductMixture, fit_density
+from tdcfm.density.product import EndDensity, fit_density
 from tdcfm.marginals.constraint import Constraint
 from tdcfm.measuring.crowd_gap import CrowdGap, crowd_gap
 from tdcfm.measuring.mean_field import mean_field_residual
@@ -111,13 +110,8 @@ class Trial:
 
     @cached_property
     def _density(self) -> EndDensity:
-        atoms, dim = self.solution.problem.constraints[-1].atoms, self.x.shape[2]
-        if atoms:
-            unit = torch.eye(dim, dtype=torch.float64)
-            spread = (self.step_noise**2 * unit).expand(len(atoms.shares), -1, -1)
-            return ProductMixture(
-                (unit,), (GaussianMixture(atoms.shares.log(), atoms.points, spread),)
-            )
+        if atoms := self.solution.problem.constraints[-1].atoms:
+            return atoms.blurred(self.step_noise**2)
         if self.structure.singular or self.structure.density is None:
             with seeded(self.seed):
                 return fit_density(self.reference)

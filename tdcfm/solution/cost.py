@@ -33,16 +33,17 @@ EDGE = 0.02  # of sigma √horizon: the kernel's width, where the density on an 
 def optimal_cost(solution: "Solution", n: int | None, seed: int) -> Tensor:
     """E ∫ (½|Z|² + F) dt along n fresh paths."""
     problem, clock, drifts = solution.problem, solution.clock, []
+    times = clock.times
     if n is None:
         n = max(min(USUAL_PATHS, USUAL_NUMBERS // (clock.steps * problem.dim)), FEWEST_PATHS)
     x = solution.sample(n, seed=seed, observe=lambda k, x, drift, _: drifts.append(drift)).x
 
     def crowd(k: int) -> Population:
-        return solution.population(clock.times[k]) or Population(x[k])
+        return solution.population(times[k]) or Population(x[k])
 
     with seeded(seed), tracking():
-        total = _running_cost(problem, clock.times, x, crowd)
-        for k, (before, after) in enumerate(pairwise(clock.times)):
+        total = _running_cost(problem, times, x, crowd)
+        for k, (before, after) in enumerate(pairwise(times)):
             steered = (drifts[k] - _base_drift(problem, before, x[k], crowd(k))) * (after - before)
             total = total + dot(steered, steered).mean() / (2 * clock.variance[k])
     return total

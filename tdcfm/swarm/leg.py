@@ -70,9 +70,7 @@ class Leg:
         self.least = 0.0 if self.hurry else problem.horizon
         self.formation = len(self.target) == len(self.starts)
         # Where only walls cost anything, the shortest routes are the best, and need no flow.
-        self.priced = bool(
-            problem.soft_obstacles or problem.fields.parts or problem.dynamics.has_drift
-        )
+        self.priced = not problem.has_only_walls
         self._faults: list[RuntimeError] = []
 
     def lines(self) -> tuple[Array, Array]:

@@ -59,7 +59,7 @@ class Budget:
         training_steps = _training_steps(problem, steps, solver.pairs or wanted, guessed)
         wanted = max(min(wanted, round(1.5 * wanted * FEWEST_STEPS / training_steps)), FEWEST_PAIRS)
         pairs = solver.pairs or min(wanted, _most_pairs(problem, training_steps))
-        paths = solver.paths or max(pairs // 10, 32)
+        paths = _paths_for(solver, pairs)
         if max(pairs, paths) > (most := MAX_NUMBERS // 8 // ((training_steps + 1) * problem.dim)):
             raise ValueError(
                 f"{max(pairs, paths):,} paths of {training_steps} steps in {problem.dim} "
@@ -101,12 +101,16 @@ class Budget:
             rounds=1,
             stages=STAGES,
             pairs=pairs,
-            paths=solver.paths or max(pairs // 10, 32),
+            paths=_paths_for(solver, pairs),
             warm_up=round(self.warm_up * (2.5 if fitting else 1.4)),
             updates=round(self.updates * 1.2),
             effort=self.effort * (1 if fitting else 1.3),
             widening=self.widening * (1.3 if fitting else 1.1),
         )
+
+
+def _paths_for(solver: "FBSDESolver", pairs: int) -> int:
+    return solver.paths or max(pairs // 10, 32)
 
 
 def _most_pairs(problem: Problem, training_steps: int) -> int:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from tdcfm.density.population import Population
 from tdcfm.interpolants import Bridges, Scene
-from tdcfm.interpolants.base import Relaxation
+from tdcfm.interpolants.base import BridgeDraft, Relaxation, run_sweeps
 
 
 def settled(scene: Scene, relaxation: Relaxation) -> tuple[Bridges, bool]:
@@ -15,14 +15,16 @@ def settled(scene: Scene, relaxation: Relaxation) -> tuple[Bridges, bool]:
     together. A trial of the trained policy then measures how near they came.
     """
     crowd: Population | None = None
-    instants = None
-    try:
-        while True:
-            draft = relaxation.send(crowd)
-            earlier = crowd if draft.instants == instants else None
-            crowd, instants = Population(scene.crowd_sample(draft.x), earlier), draft.instants
-    except StopIteration as end:
-        return end.value, crowd is not None
+    instants: list[int] | None = None
+
+    def renewed(draft: BridgeDraft) -> Population:
+        nonlocal crowd, instants
+        earlier = crowd if draft.instants == instants else None
+        crowd, instants = Population(scene.crowd_sample(draft.x), earlier), draft.instants
+        return crowd
+
+    bridges = run_sweeps(relaxation, renewed)
+    return bridges, crowd is not None
 
 
 def followed(scene: Scene, crowd: Tensor, paths: Tensor) -> Tensor:

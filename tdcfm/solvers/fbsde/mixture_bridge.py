@@ -60,10 +60,9 @@ def _goal(
     problem: Problem, end: Constraint, structure: Structure, starts: Tensor, least: float
 ) -> ProductMixture:
     """An end as a mixture, none of whose variances is under `least`."""
-    unit, density = torch.eye(problem.dim, dtype=torch.float64), structure.density
     if end.atoms:
-        points = GaussianMixture(end.atoms.shares.log(), end.atoms.points, 0 * unit[None])
-        density = ProductMixture((unit,), (points,))
+        return end.atoms.blurred(least)
+    unit, density = torch.eye(problem.dim, dtype=torch.float64), structure.density
     assert isinstance(density, ProductMixture)
     if len(density.bases) > 1:
         # The potential is only a product if the starts are independent across its subspaces too.
@@ -75,7 +74,7 @@ def _goal(
     for factor in density.factors:
         variances, axes = torch.linalg.eigh(factor.covariances)
         covariances = axes * variances.clamp_min(least)[:, None] @ axes.mT
-        factors.append(replace(factor, covariances=covariances.expand(len(factor.means), -1, -1)))
+        factors.append(replace(factor, covariances=covariances))
     return ProductMixture(density.bases, tuple(factors))
 
 

@@ -12,14 +12,19 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from tdcfm.density.mixture import GaussianMixture, monomials, normalised, quadratic_coefficients
+from tdcfm.density.mixture import (
+    CACHED_NUMBERS,
+    GaussianMixture,
+    monomials,
+    normalised,
+    quadratic_coefficients,
+)
 from tdcfm.nets.potentials import MixturePotential
 
 MATCHED = 1e-4  # nats of mismatch, below the sampling error of any end
 USABLE = 1e-3
 MOST_EVALUATIONS = 50  # a fit that needs more is one of so little noise that it misses its end
 ROUNDING = 0.005  # nats that may be lost by making a component's variances equal
-CACHED_NUMBERS = 2**20
 
 Objective = Callable[[Tensor], tuple[float, Tensor]]
 

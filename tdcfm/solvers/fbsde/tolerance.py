@@ -31,7 +31,7 @@ class Assessment(NamedTuple):
 
     @classmethod
     def of(cls, solution: Solution, target: Structure, processes: ProcessGroup) -> "Assessment":
-        """By a trial of half a report's size, shared between the processes."""
+        """By a trial of half a report's size in each process, and their mean."""
         problem, seed = solution.problem, int(torch.randint(2**62, ()))
         starts = problem.draw(problem.constraints[0], usual_paths(solution) // 2)
         trial = Trial.run(solution, starts, target, seed)

@@ -153,12 +153,12 @@ class GridPolicy(Policy):
         """The gradient of Y, or of Y-hat; in closed form within one instant of an end of atoms."""
         points = _array(x)
         slope = reader.slope(self.factors(t, not backward, backward), points)
-        atoms, left = self.atom_potential(backward), self.variance_left(t, backward)
+        atoms = self.atom_potential(backward)
         if atoms is None or not self._is_homing(t, backward):
             return slope
         node = torch.from_numpy(self.exact.bridge.chain.domain.node_of(points))
         drifted = x + self._base(t, x) * (-t if backward else self.problem.horizon - t)
-        ahead = torch.from_numpy(_array(drifted))
+        ahead, left = torch.from_numpy(_array(drifted)), self.variance_left(t, backward)
         return atoms.slope(ahead, node, left, torch.from_numpy(slope)).numpy()
 
     def _is_homing(self, t: float, backward: bool) -> bool:
