@@ -8,6 +8,9 @@ __version__ = "0.2.0"
 # Names load on first use, so that the command line starts without importing torch.
 _HOMES = {
     "Problem": "problem",
+    "Game": "problem",
+    "TerminalCost": "marginals",
+    "Relaxed": "marginals",
     "gaussian": "marginals",
     "mixture": "marginals",
     "samples": "marginals",

@@ -46,6 +46,21 @@ class Population:
                 self._instants[key]._whole = (self, rows)
         return self._instants[key]
 
+    def of(self, group: str | None) -> "Population":
+        """The crowd of that group of a game, at the same time; with None, this one."""
+        if group is None:
+            return self
+        raise ValueError(f"a term reacts to the group {group!r}, so its problem belongs in a Game")
+
+    def leading(self, dim: int) -> "Population":
+        """The crowd's first `dim` coordinates, such as its positions."""
+        if dim == self.particles.shape[-1]:
+            return self
+        if (key := f"first {dim}") not in self._instants:
+            particles = self.particles[..., :dim].contiguous()
+            self._instants[key] = Population(particles, self._guesses.pop(key, None))
+        return self._instants[key]
+
     def log_density(self, x: Tensor) -> Tensor:
         """log rho (n,) at points (n, d), from a mixture of Gaussians fitted to the particles."""
         if x.ndim == 3 and x.shape[2] > FEW_DIMS:  # each instant has axes of its own
@@ -121,6 +136,42 @@ class Population:
         field = torch.fft.irfftn(spectrum, size, axes)[(..., *[slice(cells)] * dim)].contiguous()
         shape = (*self.particles.shape[:-2], 1, dim)
         return center.reshape(shape), reach.reshape(shape), field
+
+
+class Surrounded(Population):
+    """A group's `own` crowd, from which `others(name)` are reached. None there means this one."""
+
+    def __init__(self, own: Any, others: Callable[[str], Any]) -> None:
+        self._own, self._others = own, others
+
+    @property
+    def particles(self) -> Any:  # type: ignore[override]
+        return self._own.particles
+
+    def __getitem__(self, rows: int | list[int]) -> Population:
+        return self._mapped(lambda crowd: crowd[rows])
+
+    def of(self, group: str | None) -> Population:
+        other = None if group is None else self._others(group)
+        return self if other is None else Surrounded(other, self._others)
+
+    def leading(self, dim: int) -> Population:
+        return self._mapped(lambda crowd: crowd.leading(dim))
+
+    def log_density(self, x: Tensor) -> Any:
+        return self._own.log_density(x)
+
+    def average(self, kernel: Kernel, x: Tensor) -> Any:
+        return self._own.average(kernel, x)
+
+    def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        return self._own.remember(key, compute)
+
+    def _mapped(self, part: Callable[[Any], Any]) -> Population:
+        def others(name: str) -> Any:
+            return (other := self._others(name)) and part(other)
+
+        return Surrounded(self._own and part(self._own), others)
 
 
 def _smooth_fit(particles: Tensor) -> GaussianMixture:

@@ -21,6 +21,8 @@ class Interaction(Term, ABC):
     uses_population = True
     #: True promises that autograd gives the cost's whole gradient, which makes training sharper.
     smooth = False
+    #: With `SecondOrder`, False gives `cost` the positions alone, of the points and of the crowd.
+    sees_velocities = True
 
     @abstractmethod
     def cost(self, t: float, x: Tensor, population: Population) -> Tensor:
@@ -76,10 +78,13 @@ class Sum(Interaction):
 class StateCost(Interaction):
     """F = fn(t, x), which maps a time and points (n, d) to costs (n,). It may jump.
 
+    With `SecondOrder` the points are positions, unless `sees_velocities` asks for whole states.
+
     >>> uphill = StateCost(lambda t, x: 5.0 * (x[:, 1] > 0))
     """
 
     fn: Callable[[float, Tensor], Tensor]
+    sees_velocities: bool = False
     uses_population = False
 
     def __post_init__(self) -> None:
@@ -103,6 +108,7 @@ class ReversedInteraction(Interaction):
 
     uses_population = property(lambda self: self.forward.uses_population)  # type: ignore
     smooth = property(lambda self: self.forward.smooth)  # type: ignore
+    sees_velocities = property(lambda self: self.forward.sees_velocities)  # type: ignore
 
     @property
     def name(self) -> str:
@@ -114,3 +120,28 @@ class ReversedInteraction(Interaction):
 
     def potential(self, t: float, x: Tensor, population: Population) -> Tensor:
         return self.forward.potential(self.horizon - t, x, population)
+
+
+@dataclass(frozen=True, eq=False)
+class OnPositions(Interaction):
+    """`term`, shown only the first `positions` coordinates of the points and of the crowd."""
+
+    term: Interaction
+    positions: int
+
+    uses_population = property(lambda self: self.term.uses_population)  # type: ignore
+    smooth = property(lambda self: self.term.smooth)  # type: ignore
+
+    @property
+    def name(self) -> str:
+        return self.term.name
+
+    @batched
+    def cost(self, t: Time, x: Tensor, population: Any) -> Tensor:
+        return at_times(self.term.cost, t, *self._seen(x, population))
+
+    def potential(self, t: float, x: Tensor, population: Population) -> Tensor:
+        return self.term.potential(t, *self._seen(x, population))
+
+    def _seen(self, x: Tensor, population: Any) -> tuple[Tensor, Any]:
+        return x[..., : self.positions], population and population.leading(self.positions)

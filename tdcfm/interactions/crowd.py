@@ -22,6 +22,7 @@ class Entropy(Interaction):
     """F = log rho + 1: agents prefer thin crowds."""
 
     smooth = True
+    sees_velocities = False
 
     @batched
     def cost(self, t: Time, x: Tensor, population: Population) -> Tensor:
@@ -39,6 +40,8 @@ class DensityCost(Interaction):
     """
 
     fn: Callable[[Tensor], Tensor]
+
+    sees_velocities = False
 
     @property
     def name(self) -> str:
@@ -61,20 +64,26 @@ class DensityCost(Interaction):
 
 @dataclass(frozen=True, eq=False)
 class Congestion(Interaction):
-    """F = E_y 2 / (1 + |x - y|^2 / length^2): agents dislike having others within `length`."""
+    """F = E_y 2 / (1 + |x - y|^2 / length^2): agents dislike having others within `length`.
+
+    In a `Game`, `of` names the group that the others belong to; by default, one's own.
+    """
 
     length: float = 1.0
+    of: str | None = None
     smooth = True
+    sees_velocities = False
 
     def __post_init__(self) -> None:
         settle(self, length=as_positive(self.length, "Congestion's length"))
+        _check_group(self.of)
 
     @batched
     def cost(self, t: Time, x: Tensor, population: Population) -> Tensor:
-        return population.average(self._kernel, x)
+        return _crowd_of(self.of, population, x).average(self._kernel, x)
 
     def potential(self, t: float, x: Tensor, population: Population) -> Tensor:
-        return _shared_by_pairs(self._kernel, x)
+        return _shared_by_pairs(self._kernel, x, population, self.of)
 
     def _kernel(self, gap: Tensor) -> Tensor:
         return 2 / (1 + dot(gap, gap) / live(self, "length") ** 2)
@@ -84,13 +93,19 @@ class Congestion(Interaction):
 class Pairwise(Interaction):
     """F = E_y kernel(x - y), where `kernel` maps gaps (m, d) to costs (m,).
 
-    A kernel that falls with distance repels; one that rises holds the crowd together.
+    A kernel that falls with distance repels; one that rises holds the crowd together. In a `Game`,
+    `of` names the group that y belongs to; by default, one's own.
 
     >>> cohesion = Pairwise(lambda gap: gap.square().sum(-1))
     """
 
     kernel: Kernel
+    of: str | None = None
     smooth = True  # averaged over a crowd, even a kernel with jumps is
+    sees_velocities = False
+
+    def __post_init__(self) -> None:
+        _check_group(self.of)
 
     @property
     def name(self) -> str:
@@ -98,15 +113,31 @@ class Pairwise(Interaction):
 
     @batched
     def cost(self, t: Time, x: Tensor, population: Population) -> Tensor:
-        return population.average(self._checked, x)
+        return _crowd_of(self.of, population, x).average(self._checked, x)
 
     def potential(self, t: float, x: Tensor, population: Population) -> Tensor:
-        return _shared_by_pairs(self._checked, x)
+        return _shared_by_pairs(self._checked, x, population, self.of)
 
     def _checked(self, gap: Tensor) -> Tensor:
         return checked_output(self.kernel(gap), (len(gap),), gap, f"the kernel of {self.name}")
 
 
-def _shared_by_pairs(kernel: Kernel, x: Tensor) -> Tensor:
-    """Half the kernel's mean (n,) over a few partners, among points (n, d) in random order."""
-    return torch.stack([kernel(x - x.roll(k + 1, 0)) for k in range(PARTNERS)]).mean(0) / 2
+def _check_group(of: object) -> None:
+    if not isinstance(of, str | None):
+        raise ValueError(f"of must be the name of a group in the Game, not {of!r}")
+
+
+def _crowd_of(group: str | None, population: Population, x: Tensor) -> Population:
+    """Another group may have velocities where this one has none."""
+    return population if group is None else population.of(group).leading(x.shape[-1])
+
+
+def _shared_by_pairs(kernel: Kernel, x: Tensor, population: Population, of: str | None) -> Tensor:
+    """The kernel's mean (n,) over a few partners. Within one's own group, points (n, d) in random
+    order, each pair shares its cost.
+    """
+    own = population.of(of) is population
+    others = x if own else _crowd_of(of, population, x).particles.to(x)
+    rows = torch.arange(len(x), device=x.device)
+    costs = [kernel(x - others[(rows - k - 1) % len(others)]) for k in range(PARTNERS)]
+    return torch.stack(costs).mean(0) / (1 + own)

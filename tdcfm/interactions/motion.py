@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from tdcfm.geometry.cylinder import Cylinder
 from tdcfm.geometry.shape import Shape, Union, length
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.support.checks import MAX_STEPS
@@ -47,6 +48,8 @@ def steps_to_follow(obstacle: Obstacle, horizon: float, noise: float) -> int:
 
 def _width(shape: Shape) -> float:
     """The shortest side of the box round the shape's smallest part."""
+    if isinstance(shape, Cylinder):
+        return _width(shape.base)
     if isinstance(shape, Union):
         return min(map(_width, shape.parts))
     return math.inf if shape.bounds is None else float((shape.bounds[1] - shape.bounds[0]).min())

@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from tdcfm.density.population import Population
+from tdcfm.geometry.cylinder import Cylinder
 from tdcfm.geometry.shape import Shape
 from tdcfm.interactions.base import Interaction
 from tdcfm.support.checks import as_number, as_point, as_positive, settle
@@ -38,6 +40,7 @@ class Obstacle(Interaction):
     clearance: float = 0.0
     motion: Callable[[float], Any] | None = None
     uses_population = False
+    sees_velocities = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.shape, Shape):
@@ -59,6 +62,12 @@ class Obstacle(Interaction):
         """This obstacle on the clock s = horizon - t."""
         motion = self.motion and ReversedMotion(self.motion, horizon)
         return replace(self, **tracked(self), motion=motion)
+
+    def on_states(self, positions: int | None) -> "Obstacle":
+        """This obstacle for states that begin with so many `positions`; with None, as it is."""
+        if positions is None:
+            return self
+        return replace(self, **tracked(self), shape=Cylinder(self.shape, positions))
 
     def displacement(self, t: Times) -> Tensor:
         """`motion` in float64 on the CPU: (d,) at one time, or (b, d) at b times."""
@@ -82,8 +91,10 @@ class Obstacle(Interaction):
         if self.motion is None:
             return x
         shift = self.displacement(t).to(x)
-        if shift.shape[-1] != x.shape[-1]:
-            raise ValueError(f"an Obstacle's motion must return {x.shape[-1]} coordinates")
+        dim = self.shape.positions if isinstance(self.shape, Cylinder) else x.shape[-1]
+        if shift.shape[-1] != dim:
+            raise ValueError(f"an Obstacle's motion must return {dim} coordinates")
+        shift = pad(shift, (0, x.shape[-1] - dim))
         return x - shift.reshape(-1, *[1] * (x.ndim - 2), x.shape[-1])
 
     def distance(self, t: Times, x: Tensor) -> Tensor:

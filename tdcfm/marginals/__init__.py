@@ -3,6 +3,7 @@
 from tdcfm.marginals.conversion import as_marginal, mixture
 from tdcfm.marginals.distributions import Gaussian, Marginal, Mixture, TorchDistribution, gaussian
 from tdcfm.marginals.empirical import Atoms, Samples, samples
+from tdcfm.marginals.free import Relaxed, TerminalCost
 from tdcfm.marginals.regions import Uniform, uniform
 
 __all__ = [
@@ -10,7 +11,9 @@ __all__ = [
     "Gaussian",
     "Marginal",
     "Mixture",
+    "Relaxed",
     "Samples",
+    "TerminalCost",
     "TorchDistribution",
     "Uniform",
     "as_marginal",

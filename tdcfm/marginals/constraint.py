@@ -1,4 +1,4 @@
-"""A marginal at a time."""
+"""What is asked of the crowd at a time."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -9,20 +9,45 @@ from torch import Tensor
 from tdcfm.marginals.conversion import as_marginal
 from tdcfm.marginals.distributions import Marginal
 from tdcfm.marginals.empirical import Atoms, Samples
+from tdcfm.marginals.free import Relaxed, TerminalCost
 from tdcfm.support.checks import MAX_STEPS, as_number
+
+End = Marginal | Relaxed | TerminalCost
 
 
 class Constraint(NamedTuple):
-    """At `time` the crowd has the law `marginal`. Errors call this "the `name`"."""
+    """At `time` the crowd meets `end`, or pays what it asks. Errors call this "the `name`"."""
 
     time: float
-    marginal: Marginal
+    end: End
     name: str
+
+    @property
+    def marginal(self) -> Marginal:
+        """The law that the crowd must have, or that a relaxed end draws it towards."""
+        if isinstance(self.end, TerminalCost):
+            raise ValueError(f"the {self.name} is free, so it has no law until it is solved for")
+        return self.end.end if isinstance(self.end, Relaxed) else self.end
+
+    @property
+    def is_hard(self) -> bool:
+        """Whether the crowd must meet `marginal` exactly."""
+        return isinstance(self.end, Marginal)
+
+    @property
+    def held(self) -> int:
+        """How many leading coordinates of the state have a law that is given."""
+        return self.marginal.dim if self.is_hard else 0
+
+    @property
+    def uses_population(self) -> bool:
+        """Whether what agents pay here depends on the crowd."""
+        return self.end.uses_population if isinstance(self.end, TerminalCost) else not self.is_hard
 
     @property
     def atoms(self) -> Atoms | None:
         """The marginal's points, if they are few enough for each to be a start or a goal."""
-        return self.marginal.atoms if isinstance(self.marginal, Samples) else None
+        return self.end.atoms if isinstance(self.end, Samples) else None
 
     def describe(self, point: Tensor) -> str:
         """How an error refers to one of the marginal's points (d,): by its row, if it has one."""
@@ -32,7 +57,17 @@ class Constraint(NamedTuple):
         return name_row(points, int((points - point.to(points)).norm(dim=1).argmin()), self.name)
 
 
-def as_waypoints(waypoints: Any, horizon: float) -> dict[float, Marginal] | None:
+def as_end(end: Any, name: str, *free: type) -> Any:
+    """A marginal, or one of the `free` kinds of end that may stand at this place."""
+    if isinstance(end, free):
+        return end
+    if isinstance(end, TerminalCost | Relaxed):
+        places = "the target or a waypoint" if isinstance(end, Relaxed) else "the target"
+        raise ValueError(f"{name} cannot be {type(end).__name__}, which is for {places}")
+    return as_marginal(end, name)
+
+
+def as_waypoints(waypoints: Any, horizon: float) -> dict[float, End] | None:
     """Marginals by their times, in order; None if there are none."""
     if not isinstance(waypoints, Mapping | None):
         raise ValueError("waypoints must map times to marginals, as in {0.5: gaussian([0, 3])}")
@@ -50,7 +85,7 @@ def as_waypoints(waypoints: Any, horizon: float) -> dict[float, Marginal] | None
                 f"the marginals at t = {before!r} and t = {after!r} leave no time to get from one "
                 "to the other; move one of the waypoints, or drop it"
             )
-    return {t: as_marginal(end, f"the waypoint at t = {t:g}") for t, end in pairs} or None
+    return {t: as_end(end, f"the waypoint at t = {t:g}", Relaxed) for t, end in pairs} or None
 
 
 def name_row(points: Tensor, row: int, name: str) -> str:

@@ -16,8 +16,8 @@ def as_marginal(end: Any, name: str = "an end") -> Marginal:
         return end
     if end is None or callable(end):
         raise ValueError(
-            f"{name} must be a distribution or samples of shape (n, d), not {end!r}: the crowd's "
-            "law there has to be given (Problem.left_alone shows where it goes unsteered)"
+            f"{name} must be a distribution or samples of shape (n, d), not {end!r}; for a free "
+            "target, use tdcfm.TerminalCost(fn)"
         )
     if isinstance(end, Distribution):
         return TorchDistribution(end)

@@ -5,6 +5,7 @@ from tdcfm.sde.dynamics import Brownian, Dynamics, LinearDrift, MeanField
 from tdcfm.sde.integrate import integrate
 from tdcfm.sde.opinion import Opinion
 from tdcfm.sde.schedules import CosineSchedule, LinearSchedule
+from tdcfm.sde.second_order import SecondOrder
 
 __all__ = [
     "Brownian",
@@ -15,5 +16,6 @@ __all__ = [
     "LinearSchedule",
     "MeanField",
     "Opinion",
+    "SecondOrder",
     "integrate",
 ]

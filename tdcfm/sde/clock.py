@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -17,11 +17,13 @@ class Clock:
     """`variance[k]` is the integral of sigma^2 over step k.
 
     Steps are equal, unless `instants` says when each begins and the last one ends.
+    A step's noise has the covariance `variance[k]` M M', where M is `mixing` (d, r), or I.
     """
 
     horizon: float
     variance: tuple[float, ...]
     instants: tuple[float, ...] | None = None
+    mixing: Tensor | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, noise: Callable[[float], float], horizon: float, steps: int) -> "Clock":
@@ -40,7 +42,8 @@ class Clock:
         """The clocks end to end. Each runs from one of `times` to the next."""
         pairs = zip(clocks, times, strict=False)
         instants = (*(start + t for clock, start in pairs for t in clock.times[:-1]), times[-1])
-        return cls(times[-1], tuple(v for clock in clocks for v in clock.variance), instants)
+        variance = tuple(v for clock in clocks for v in clock.variance)
+        return cls(times[-1], variance, instants, clocks[0].mixing)
 
     @property
     def steps(self) -> int:
@@ -71,10 +74,26 @@ class Clock:
         step = (t / self.dt + 1e-3).long().clamp(0, self.steps - 1).reshape(-1)
         return self._deviations.to(like)[step]
 
+    def kicks(self, k: int, like: Tensor) -> Tensor:
+        """The noise of step k, for points `like` (n, d)."""
+        if self.mixing is None:
+            return torch.empty_like(like).normal_(std=self.variance[k] ** 0.5)
+        noise = like.new_empty(len(like), self.mixing.shape[1]).normal_(std=self.variance[k] ** 0.5)
+        return noise @ self.mixing.T.to(like)
+
+    def unmixed(self, vectors: Tensor) -> Tensor:
+        """Vectors (..., d) in the noise's own coordinates (..., r): M⁺ v."""
+        return vectors if self.mixing is None else vectors @ self._unmixing.to(vectors)
+
     def reversed(self) -> "Clock":
         """The same steps, last first."""
         instants = self.instants and tuple(self.horizon - t for t in self.instants[::-1])
-        return Clock(self.horizon, self.variance[::-1], instants)
+        return replace(self, variance=self.variance[::-1], instants=instants)
+
+    @cached_property
+    def _unmixing(self) -> Tensor:
+        assert self.mixing is not None
+        return self.mixing.pinverse().T
 
     @cached_property
     def _deviations(self) -> Tensor:

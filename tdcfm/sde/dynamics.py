@@ -1,23 +1,25 @@
-"""The uncontrolled motion dX = f(t, X, population) dt + sigma(t) dW."""
+"""The uncontrolled motion dX = f(t, X, population) dt + sigma dW."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tdcfm.density.population import Population
-from tdcfm.support.checks import as_array, as_point, as_positive, check_arguments, settle
+from tdcfm.sde.noise import as_sigma, factorise
+from tdcfm.support.checks import as_array, as_point, check_arguments, settle
 from tdcfm.support.gradients import live
 from tdcfm.support.times import Time, at_times, batched
 
-Sigma = float | Callable[[float], float]
+Sigma = Any  # a number, a function of t, a number for each axis, or a matrix
 
 
 class Dynamics(ABC):
-    """A subclass supplies `drift`, and sets `sigma` to a number or a function of t."""
+    """A subclass supplies `drift`, and sets `sigma` as `Brownian` takes it."""
 
     sigma: Sigma = 1.0
 
@@ -26,15 +28,32 @@ class Dynamics(ABC):
         """The base drift f (n, d) at points (n, d)."""
 
     def noise(self, t: float) -> float:
-        """sigma(t)."""
-        level: Any = self.sigma
+        """sigma(t); for a matrix B, its largest singular value."""
+        if self._factors:
+            return self._factors[0]
         try:
-            return float(_level_at(level, t) if callable(level) else level)
+            return float(_level_at(self.sigma, t) if callable(self.sigma) else self.sigma)
         except (TypeError, ValueError, RuntimeError) as error:
             raise ValueError(
-                "sigma must be one number, or a function of t alone that returns one: noise that "
-                f"depends on x or differs between axes cannot be solved for ({error})"
+                "a sigma that is a function must take t alone and return one number: noise that "
+                "depends on x cannot be solved for, and a matrix must be constant and given as "
+                f"it is ({error})"
             ) from error
+
+    @property
+    def mixing(self) -> Tensor | None:
+        """M (d, r), of full rank, where the noise is `noise(t)` M dW. None stands for I."""
+        return self._factors[1] if self._factors else None
+
+    @property
+    def positions(self) -> int | None:
+        """How many coordinates are positions, if as many velocities follow them."""
+        return None
+
+    @cached_property
+    def _factors(self) -> tuple[float, Tensor | None] | None:
+        sigma = as_sigma(self.sigma)
+        return factorise(sigma) if isinstance(sigma, Tensor) else None
 
     @property
     def has_drift(self) -> bool:
@@ -56,7 +75,9 @@ def _level_at(schedule: Callable[[Any], Any], t: float) -> Any:
 
 @dataclass(frozen=True, eq=False, init=False)
 class Brownian(Dynamics):
-    """Noise `sigma`, a number or a function of t, and an optional base drift `drift(t, x)`.
+    """dX = drift(t, X) dt + sigma (Z dt + dW). The base drift is optional.
+
+    `sigma` is a number, a function of t, one number for each axis, or a (d, m) matrix of any rank.
 
     >>> Brownian(sigma=lambda t: 1 + t, drift=lambda t, x: -x).noise(0.5)
     1.5
@@ -77,7 +98,7 @@ class Brownian(Dynamics):
         if field is not None and type(self) in (Brownian, MeanField):
             needed = "t, x, population" if isinstance(self, MeanField) else "t, x"
             check_arguments(field, needed, f"the drift of {type(self).__name__}")
-        settle(self, sigma=sigma if callable(sigma) else as_positive(sigma, "sigma"), field=field)
+        settle(self, sigma=as_sigma(sigma), field=field)
 
     @batched
     def drift(self, t: Time, x: Tensor, population: Population) -> Tensor:
@@ -142,6 +163,14 @@ class ReversedDynamics(Dynamics):
 
     def noise(self, t: float) -> float:
         return self.forward.noise(self.horizon - t)
+
+    @property
+    def mixing(self) -> Tensor | None:
+        return self.forward.mixing
+
+    @property
+    def positions(self) -> int | None:
+        return self.forward.positions
 
     @property
     def has_drift(self) -> bool:

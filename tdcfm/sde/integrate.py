@@ -35,7 +35,7 @@ def integrate(
             speed = drift(instants[k], x)
             move = lost.add(speed, alpha=instants[k + 1] - instants[k])
             if noise:
-                move = move + torch.empty_like(x).normal_(std=clock.variance[k] ** 0.5)
+                move = move + clock.kicks(k, x)
             x_next = x + move
             # Kahan's summation: what rounding took from this step is added to the next.
             lost = (move - (x_next - x)).detach()

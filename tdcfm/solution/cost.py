@@ -45,6 +45,7 @@ def optimal_cost(solution: "Solution", n: int | None, seed: int) -> Tensor:
         total = _running_cost(problem, times, x, crowd)
         for k, (before, after) in enumerate(pairwise(times)):
             steered = (drifts[k] - _base_drift(problem, before, x[k], crowd(k))) * (after - before)
+            steered = clock.unmixed(steered)
             total = total + dot(steered, steered).mean() / (2 * clock.variance[k])
     return total
 
@@ -67,12 +68,13 @@ def action(problem: Problem, paths: Paths) -> Tensor:
         raise ValueError(f"the paths' times must rise from 0 to the horizon {problem.horizon:g}")
     with seeded(0), tracking():
         x = x[:, torch.randperm(x.shape[1])].to(problem.dtype)
-        crowd = Population(x)
+        crowd, unmixed = Population(x), problem.clock(1).unmixed
         total = _running_cost(problem, times, x, crowd.__getitem__)
         for k, (before, after) in enumerate(pairwise(times)):
             carried = _base_drift(problem, before, x[k], crowd[k]) * (after - before)
             variance = problem.dynamics.noise((before + after) / 2) ** 2 * (after - before)
-            total = total + dot(carried, carried / 2 - (x[k + 1] - x[k])).mean() / variance
+            carried, moved = map(unmixed, (carried, x[k + 1] - x[k]))
+            total = total + dot(carried, carried / 2 - moved).mean() / variance
     return total
 
 
@@ -87,10 +89,11 @@ def _running_cost(problem: Problem, times: list[float], x: Tensor, crowd: Crowd)
     for k, (t, points) in enumerate(zip(times, x.to(problem.dtype), strict=True)):
         span = (times[min(k + 1, len(times) - 1)] - times[max(k - 1, 0)]) / 2
         for factor, term in problem.interaction.tracked_terms() if problem.interaction else ():
-            if is_plain_obstacle(term):
+            term = problem.on_states(term)
+            if isinstance(term, Obstacle) and is_plain_obstacle(term):
                 cost = _obstacle_cost(term, factor, t, points, edge, problem.horizon)
             else:
-                cost = term.potential(t, points, crowd(k))
+                cost = term.potential(t, points, problem.surrounded(t, crowd(k)))
                 cost = factor * checked_output(cost, (len(points),), points, term.name)
             total = total + span * cost.mean().to(total)
     return total

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.density.population import Kernel, Population
+from tdcfm.density.population import Kernel, Population, Surrounded
+from tdcfm.marginals import TerminalCost
 from tdcfm.problem import Problem
 from tdcfm.storage.tree import PLAIN, is_user_code, walk
 from tdcfm.support.randomness import seeded
@@ -18,19 +19,21 @@ PROBES = 256
 _SHARES_OF_HORIZON = (0.0, 0.23, 0.51, 0.77, 1.0)
 
 
-def user_code(problem: Problem) -> dict[str, object]:
-    """The user's functions and objects in `problem`, by where they stand."""
-    return {place: node for place, node in _nodes(problem).items() if is_user_code(node)}
+def user_code(problem: Problem, group: str = "") -> dict[str, object]:
+    """The user's functions and objects in `problem`, by where they stand, in a game's `group`."""
+    root, nodes = f"game[{group!r}]" if group else "problem", _nodes(problem).items()
+    return {at.replace("problem", root, 1): node for at, node in nodes if is_user_code(node)}
 
 
 def record(problem: Problem) -> dict[str, Any]:
     """Points all over the problem's space, and what its user code returns there."""
     with seeded(0):
-        starts, ends = problem.source.sample(PROBES), problem.target.sample(PROBES)
+        each = problem.probes(PROBES).split(PROBES)
+        starts, ends = each[0], each[-1][torch.randperm(PROBES)]
         between = starts.lerp(ends, torch.rand_like(starts[:, :1]))
         aside = 0.15 * (ends - starts).square().mean().sqrt() * torch.randn_like(starts)
-        probes = {"source": starts, "target": ends, "between": between + aside}
-        probes |= {name: end.sample(PROBES) for _, end, name in problem.constraints[1:-1]}
+        probes = {end.name: x for end, x in zip(problem.marginals, each, strict=True)}
+        probes["between"] = between + aside
     return {"probes": probes, "answers": _answers(problem, probes)}
 
 
@@ -59,7 +62,7 @@ def _nodes(problem: Problem) -> dict[str, Any]:
         "interaction.terms()": problem.interaction.terms() if problem.interaction else [],
         "obstacles": problem.obstacles,
         "waypoints": problem.waypoints,
-        "legs": problem.legs if problem.waypoints else (),
+        "legs": tuple(leg.changed(others=None) for leg in problem.legs if problem.waypoints),
     }
     return {
         place: node
@@ -92,12 +95,15 @@ def _holds_code(part: object) -> bool:
 def _answers(problem: Problem, probes: dict[str, Tensor]) -> dict[str, Tensor]:
     times = [share * problem.horizon for share in _SHARES_OF_HORIZON]
     x = torch.cat(list(probes.values())).to(problem.dtype)
-    crowd = _FixedCrowd(probes["between"].to(x))
+    crowd = Surrounded(_FixedCrowd(probes["between"].to(x)), lambda name: None)
     answers = {}
     with seeded(0):
-        for _, end, name in problem.constraints:
-            if _holds_code(end):
-                answers[f"the {name}'s density"] = end.log_prob(probes[name].to(x))
+        for end in problem.constraints:
+            if isinstance(end.end, TerminalCost):
+                answers["the terminal cost"] = problem.end_cost(end, x, crowd)
+            elif _holds_code(end.end):
+                seen = probes[end.name][:, : end.marginal.dim].to(x)
+                answers[f"the {end.name}'s density"] = end.marginal.log_prob(seen)
         if _holds_code(problem.dynamics):
             answers["sigma"] = x.new_tensor(problem.clock(16).variance)
             answers["the drift"] = torch.stack([problem.base_drift(t, x, crowd) for t in times])
@@ -114,6 +120,9 @@ def _answers(problem: Problem, probes: dict[str, Tensor]) -> dict[str, Tensor]:
 
 class _FixedCrowd(Population):
     """A crowd whose answers stay the same however later versions estimate densities."""
+
+    def leading(self, dim: int) -> Population:
+        return _FixedCrowd(self.particles[:, :dim])
 
     def log_density(self, x: Tensor) -> Tensor:
         return -(x - self.particles.mean(0)).square().sum(-1) / self.particles.var(0).sum()

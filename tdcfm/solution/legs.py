@@ -1,4 +1,4 @@
-"""The answer to a problem with waypoints: one solution for each leg, end to end."""
+"""The answer to a problem with waypoints or free ends: one solution for each leg, end to end."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
@@ -24,7 +24,8 @@ LEVELLING_POINTS = 1024
 
 @dataclass(frozen=True, eq=False)
 class Legs(Policy):
-    """`solutions` solve `problem.legs`. At a waypoint's own time, the leg ahead answers.
+    """`solutions` solve `problem.legs`, once the laws that it leaves open are `pinned` to those
+    that the solver found. At a waypoint's own time, the leg ahead answers.
 
     Y jumps at a waypoint by that constraint's Lagrange multiplier, a function of x. Each leg's
     free constant is chosen so that the jump is zero on average over the crowd.

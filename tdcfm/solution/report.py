@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -83,6 +84,50 @@ class Report:
         lines += [f"  - {reason}" for reason in self.reasons]
         lines += [f"  {name:<31}{form.format(v)}" for name, v, form in rows if v is not None]
         return "\n".join(lines)
+
+
+@dataclass(frozen=True, repr=False)
+class GameReport(Mapping[str, Report]):
+    """A `Report` for each group's name, given the crowds that the other groups really make."""
+
+    groups: Mapping[str, Report]
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        """Every group's reasons, each after its name."""
+        return tuple(f"{name}: {why}" for name, each in self.items() for why in each.reasons)
+
+    @property
+    def converged(self) -> bool:
+        """Whether every group has."""
+        return not self.reasons
+
+    @property
+    def gap(self) -> float | None:
+        """The sum of the groups' gaps from their best responses."""
+        gaps = [each.gap for each in self.values() if each.gap is not None]
+        return sum(gaps) if len(gaps) == len(self) else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as strict JSON values."""
+        whole = {name: _plain(getattr(self, name)) for name in ("converged", "reasons", "gap")}
+        return whole | {"groups": {name: each.to_dict() for name, each in self.items()}}
+
+    def to_json(self) -> str:
+        """`to_dict` as text."""
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
+
+    def __getitem__(self, name: str) -> Report:
+        return self.groups[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.groups)
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __repr__(self) -> str:
+        return "\n".join(f"[{name}] {each!r}" for name, each in self.items())
 
 
 @torch.no_grad()

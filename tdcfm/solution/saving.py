@@ -1,8 +1,8 @@
 """Writes a solution as one file of data. `tdcfm.load` reads it."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torch.nn import Module
 
@@ -18,12 +18,25 @@ KIND = "solution"
 
 def save(solution: "Solution", path: str | PathLike[str], overwrite: bool = False) -> None:
     """Write `solution` atomically. Of the user's code, only its place in the problem is kept."""
-    forward = solution
-    if solution.backward:
-        # The policy's own problem, where it has one, so that the file holds it once.
-        problem = getattr(solution.policy, "problem", None) or solution.problem.reversed()
-        forward = replace(solution, problem=problem, backward=False)
-    given = user_code(forward.problem)
+    tree, given = _contents(solution, "")
+    storage.write(path, tree, KIND, given, overwrite)
+
+
+def save_groups(
+    solutions: Mapping[str, "Solution"], path: str | PathLike[str], overwrite: bool = False
+) -> None:
+    """The same for the solutions of a game."""
+    trees, given = {}, dict[str, object]()
+    for name, solution in solutions.items():
+        trees[name], own = _contents(solution, name)
+        given |= own
+    storage.write(path, {"groups": trees}, KIND, given, overwrite)
+
+
+def _contents(solution: "Solution", group: str) -> tuple[dict[str, Any], dict[str, object]]:
+    """The tree to write, and the user's code in it."""
+    forward = solution.reversed() if solution.backward else solution
+    given = user_code(forward.problem, group)
     tree = {
         "forward": forward,
         "reversed": solution.backward,
@@ -33,4 +46,4 @@ def save(solution: "Solution", path: str | PathLike[str], overwrite: bool = Fals
     for _, node in walk(solution.policy, "policy"):
         if isinstance(node, Module) and is_user_code(node) and id(node) not in in_problem:
             given["net"] = type(node)
-    storage.write(path, tree, KIND, given, overwrite)
+    return tree, given

@@ -13,6 +13,7 @@ from torch import Tensor
 from tdcfm.density.population import Population
 from tdcfm.geometry.shape import length
 from tdcfm.interactions.safety import SafetyFilter
+from tdcfm.marginals import Marginal
 from tdcfm.problem import Problem
 from tdcfm.sde.clock import Clock
 from tdcfm.sde.integrate import Observer, integrate
@@ -28,6 +29,7 @@ from tdcfm.support.randomness import seeded
 from tdcfm.support.times import Time
 
 LANDING = 3.0  # step noises, beyond a step's usual length, from which the flow lands on a goal
+SOURCE_DRAWS, NEIGHBOURS = 2**15, 8  # from which a start that has no velocity takes one
 RESOLUTION = 0.1  # step noises, over which a policy's fields are nearly straight
 
 
@@ -52,11 +54,16 @@ class Solution:
     def legs(self) -> tuple["Solution", ...]:
         """The solutions between each waypoint and the next, each on a clock that starts at 0.
 
-        With no waypoints, this solution alone.
+        Each joins two `marginals`. With no waypoints and no free end, this solution alone.
         """
         if not isinstance(self.policy, Legs):
             return (self,)
         return self.policy.reversals[::-1] if self.backward else self.policy.solutions
+
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        """The law of the whole state at each constraint: as given, or as the solver found it."""
+        return (*(leg.problem.source for leg in self.legs), self.legs[-1].problem.target)
 
     @cached_property
     def clock(self) -> Clock:
@@ -89,7 +96,12 @@ class Solution:
     def reversed(self) -> "Solution":
         """The solution from target to source, on its own clock s = T - t."""
         kept = (self.policy, self.steps, self.solver, self.history, self.diagnostics)
-        return Solution(self.problem.reversed(), *kept, backward=not self.backward)
+        if self.backward and isinstance(self.policy, Legs):
+            return Solution(self.policy.problem, *kept)
+        problem = self.problem
+        if not problem.constraints[-1].is_hard:
+            problem = problem.changed(target=self.marginals[-1])
+        return Solution(problem.reversed(), *kept, backward=not self.backward)
 
     def sample(
         self,
@@ -160,7 +172,7 @@ class Solution:
 
     def _split(self, x: Tensor) -> Tensor:
         """The velocity of a first step with noise."""
-        kick = torch.randn_like(x) * self.clock.variance[0] ** 0.5
+        kick = self.clock.kicks(0, x)
         return self._safety.step(0.0, x, self._drift(0.0, x) + kick / self.clock.dt)
 
     def _flow_step(self, t: float, x: Tensor) -> Tensor:
@@ -209,10 +221,22 @@ class Solution:
             )
         return points
 
+    def _with_velocities(self, starts: Any) -> Any:
+        """Where the source leaves velocities open, positions get one that the crowd has nearby."""
+        from scipy.spatial import KDTree
+
+        held, found = self.problem.source.dim, self.marginals[0]
+        if held == self.problem.dim or (x := as_array(starts, "starts")).shape[1:] != (held,):
+            return starts
+        crowd = found.sample(SOURCE_DRAWS)
+        near = torch.from_numpy(KDTree(crowd[:, :held].numpy()).query(x.numpy(), NEIGHBOURS)[1])
+        chosen = near.gather(1, torch.randint(NEIGHBOURS, (len(x), 1)))[:, 0]
+        return torch.cat([x, crowd[chosen, held:]], 1)
+
     def _starts(self, n_or_starts: Any, times: int) -> Tensor:
         given = None
         if not isinstance(n_or_starts, numbers.Real):
-            given = self._points(n_or_starts, "starts")
+            given = self._points(self._with_velocities(n_or_starts), "starts")
             plain = as_array(given, "starts")
             self.problem.refuse_blocked(0.0, plain, "starts")
             self.policy.check_starts(plain, self.backward)
@@ -222,4 +246,5 @@ class Solution:
                 f"{n:,} paths at {times:,} times are past the limit of {MAX_NUMBERS:,} numbers; "
                 "ask for fewer agents, or keep fewer times with times=[...]"
             )
-        return self.problem.draw(self.problem.constraints[0], n) if given is None else given
+        first = self.legs[0].problem
+        return first.draw(first.constraints[0], n) if given is None else given

@@ -1,7 +1,7 @@
 """What every solver has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,18 @@ class Solver(ABC):
 
     @abstractmethod
     def solve(self, problem: Problem, run: Run) -> Solution:
-        """Solve `problem`, which has no waypoints, without touching the caller's random state."""
+        """Solve one pinned leg, without touching the caller's random state."""
+
+    def solve_coupled(self, groups: Mapping[str, Problem], run: Run) -> Mapping[str, Solution]:
+        """Solve what does not split into independent legs: free ends, open velocities and games.
+
+        Each answer's policy is a `Legs`, between the laws that were found. A lone problem has the
+        name "".
+        """
+        raise ValueError(
+            f"{type(self).__name__} needs one group whose ends give the law of the whole state; "
+            "use FBSDESolver"
+        )
 
 
 def check_place(solver: Any) -> None:

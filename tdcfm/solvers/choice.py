@@ -2,12 +2,12 @@
 
 from tdcfm.geometry import Map, Shape
 from tdcfm.geometry.shape import Complement, Union
-from tdcfm.problem import Problem
+from tdcfm.problem import Game, Problem
 from tdcfm.solvers.base import Solver
 
 
-def default_solver(problem: Problem) -> Solver:
-    """`GridSolver()` if an obstacle is or holds a map, and otherwise `FBSDESolver()`.
+def default_solver(problem: Problem | Game) -> Solver:
+    """`GridSolver()` for a state in the plane with a map among its obstacles; else `FBSDESolver()`.
 
     >>> from tdcfm import gaussian
     >>> from tdcfm.geometry import OccupancyMap
@@ -16,7 +16,9 @@ def default_solver(problem: Problem) -> Solver:
     >>> type(default_solver(Problem(gaussian([5, 5]), gaussian([15, 5]), hall))).__name__
     'GridSolver'
     """
-    if any(_holds_map(obstacle.shape) for obstacle in problem.obstacles):
+    groups = list(problem.values()) if isinstance(problem, Game) else [problem]
+    mapped = any(_holds_map(each.shape) for group in groups for each in group.obstacles)
+    if mapped and all(group.dim <= 2 for group in groups):
         from tdcfm.solvers.grid import GridSolver
 
         return GridSolver()

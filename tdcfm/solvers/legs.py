@@ -27,6 +27,11 @@ def solve_legs(problem: Problem, solver: Solver, run: Run) -> Solution:
         except ValueError as error:
             start, end = leg.constraints
             raise ValueError(f"from the {start.name} to the {end.name}: {error}") from error
+    return joined_legs(problem, solutions)
+
+
+def joined_legs(problem: Problem, solutions: list[Solution]) -> Solution:
+    """The answer to `problem`, from one to each of its legs."""
     steps = sum(leg.steps for leg in solutions)
     policy = Legs(problem, tuple(solutions))
     return Solution(problem, policy, steps, solutions[0].solver, *_records(solutions))

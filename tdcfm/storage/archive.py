@@ -16,7 +16,7 @@ from tdcfm.storage.codec import Decoder, Encoder, MissingCode
 from tdcfm.storage.tree import bytes_of
 from tdcfm.support.randomness import seeded
 
-VERSION = 2
+VERSION = 3
 
 
 def write(

@@ -30,7 +30,7 @@ def without_outliers(problem: Problem) -> Problem:
             near = away <= OUTLYING * away.kthvalue(math.ceil(0.99 * len(away))).values
             if 0 < given.shares[~near].sum() <= MOST_OUTLIERS:
                 given = Samples(given.points[near], given.shares[near], given.bandwidth)
-        kept.append(end._replace(marginal=given))
+        kept.append(end._replace(end=given))
     trimmed = copy.copy(problem)
     settle(trimmed, source=kept[0].marginal, target=kept[1].marginal, constraints=tuple(kept))
     return trimmed

@@ -131,4 +131,6 @@ class FBSDESolver(Solver):
         return replace(literal, **changes)
 
     def solve(self, problem: Problem, run: Run) -> Solution:
+        if not problem.is_brownian:
+            raise ValueError("this solver needs one sigma for all the axes")
         return Training(self, problem, run).finish()

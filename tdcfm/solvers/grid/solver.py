@@ -65,6 +65,8 @@ class GridSolver(Solver):
             raise ValueError(
                 f"GridSolver works in one or two dimensions, not {problem.dim}; use FBSDESolver"
             )
+        if not problem.is_brownian:
+            raise ValueError("this solver needs one sigma for all the axes")
         began, history = time.perf_counter(), list[dict[str, float]]()
         with seeded(0), torch.no_grad():
             bridge, steps = self._climb(problem, run, history)

@@ -1,0 +1,6 @@
+"""What is to be solved: one group's problem, or a game of several."""
+
+from tdcfm.problem.game import Game
+from tdcfm.problem.problem import Problem
+
+__all__ = ["Game", "Problem"]
