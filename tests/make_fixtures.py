@@ -14,7 +14,7 @@ import torch
 
 import tdcfm
 from tdcfm.geometry import Box, Disc, OccupancyMap
-from tdcfm.interactions import Congestion, Entropy, Obstacle
+from tdcfm.interactions import Congestion, Entropy, Obstacle, StateCost
 from tdcfm.nets import GuidedNet, PlainNet
 from tdcfm.sde import Brownian, LinearDrift, LinearSchedule, Opinion
 from tdcfm.storage import VERSION
@@ -32,6 +32,27 @@ def answers(solution):
         "log density": solution.log_density,
     }
     return {name: field(0.5, points).tolist() for name, field in fields.items()}
+
+
+def with_code():
+    """A problem that must be passed to `load`."""
+    ends = [tdcfm.gaussian(mean, std=0.4) for mean in ([-2, 0], [2, 0], [0, 1])]
+    hill = StateCost(lambda t, x: t * x[:, 1].square())
+    dynamics = Brownian(lambda t: 1 - 0.2 * t, lambda t, x: -0.1 * x)
+    return tdcfm.Problem(*ends[:2], hill, dynamics, steps=12, waypoints={0.4: ends[2]})
+
+
+def neural(net=GuidedNet, **options):
+    sizes = {"stages": 1, "warm_up": 100, "updates": 20, "pairs": 256, "paths": 64}
+    return tdcfm.FBSDESolver(net=partial(net, width=16, **options), **sizes)
+
+
+def interrupted():
+    """The job whose checkpoint is kept from just after its first stage began."""
+    ends = [tdcfm.gaussian([side], std=0.4) for side in (-1, 1)]
+    sizes = {"stages": 1, "warm_up": 8, "updates": 4, "pairs": 64, "paths": 16, "batch": 64}
+    solver = tdcfm.FBSDESolver(net=partial(GuidedNet, width=8), **sizes)
+    return tdcfm.Problem(*ends, Congestion(), steps=6), solver
 
 
 def jobs():
@@ -53,10 +74,7 @@ def jobs():
     hall = Obstacle(OccupancyMap(blocked, 0.5, (-4, -2.5)))
     on_a_map = tdcfm.Problem(*few, hall, Brownian(0.7), steps=40)
     crowd = tdcfm.Problem(start, modes, Congestion(), Opinion(2, 1.0, 0.5, 1.0, 12), steps=12)
-
-    def neural(net=GuidedNet, **options):
-        sizes = {"stages": 1, "warm_up": 100, "updates": 20, "pairs": 256, "paths": 64}
-        return tdcfm.FBSDESolver(net=partial(net, width=16, **options), **sizes)
+    stops = tdcfm.Problem(start, modes, steps=12, waypoints={0.4: tdcfm.gaussian([0, 1], 0.4)})
 
     grid, plain = tdcfm.GridSolver(spacing=0.25), tdcfm.Problem(start, modes, steps=12)
     return {
@@ -70,6 +88,9 @@ def jobs():
         "neural-map": (on_a_map, neural()),
         "grid-map": (on_a_map, tdcfm.GridSolver(spacing=0.125)),
         "grid-samples": (tdcfm.Problem(*clouds[..., :2], steps=12), grid),
+        "neural-waypoints": (stops, neural()),
+        "grid-waypoints": (stops, tdcfm.GridSolver(spacing=0.4)),
+        "neural-code": (with_code(), neural()),
     }
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tdcfm.interactions import Congestion
 from tdcfm.storage import fingerprint
 
 
@@ -23,3 +24,7 @@ def test_values_that_have_no_public_attributes_count(make):
         return lambda x: x[value]
 
     assert fingerprint(cost(make(1))) == fingerprint(cost(make(1))) != fingerprint(cost(make(2)))
+
+
+def test_fields_that_were_added_count_once_they_are_set():
+    assert len({fingerprint(Congestion(of=group)) for group in (None, "east", "west")}) == 3

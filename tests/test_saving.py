@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from make_fixtures import FOLDER, answers
+from make_fixtures import FOLDER, answers, interrupted, with_code
 from torch import distributions
 
 import tdcfm
@@ -181,5 +181,14 @@ def test_a_file_is_never_replaced_unasked(path, own_solution):
 @pytest.mark.parametrize("name", sorted(file.stem for file in FOLDER.glob("*.json")))
 def test_files_of_every_release_still_open(name):
     expected = json.loads(Path(FOLDER, f"{name}.json").read_text())
-    found = answers(tdcfm.load(FOLDER / f"{name}.safetensors"))
+    problem = with_code() if "code" in name else None
+    found = answers(tdcfm.load(FOLDER / f"{name}.safetensors", problem))
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_checkpoint_of_the_last_release_resumes(path):
+    path.write_bytes((FOLDER / "checkpoint-v2.safetensors").read_bytes())
+    done = read(path, "checkpoint")["history"]
+    history = tdcfm.solve(*interrupted(), checkpoint=path).history
+    assert done
+    assert history[: len(done)] == done != history

@@ -62,6 +62,15 @@ PARTS = {
 # Arguments that older files hold under another name.
 RENAMED = {"Solution": {"plan": "policy"}, "Layout": {"heat": "temperature"}}
 
+# Fields that a class gained after checkpoints of it were released. At their defaults they count for
+# nothing in a fingerprint, so that those checkpoints resume.
+ADDED = {
+    "Congestion": ("of",),
+    "Pairwise": ("of",),
+    "Problem": ("others",),
+    "StateCost": ("sees_velocities",),
+}
+
 # For each torch distribution: the arguments that rebuild it.
 DISTRIBUTIONS = {
     "Beta": ("concentration1", "concentration0"),

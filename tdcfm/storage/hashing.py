@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tdcfm.storage.catalogue import ADDED
 from tdcfm.storage.tree import PLAIN, branches, bytes_of, is_user_code
 
 # User code can reach the whole interpreter through its globals, so follow it only this far.
@@ -59,6 +60,9 @@ def _pieces(value: Any, above: tuple[int, ...], depth: int) -> Iterator[str | by
     elif id(value) not in above and depth <= _DEEPEST_CODE:
         code = is_user_code(value)
         inside = _makings(value) if code else branches(value)
+        for name in ADDED.get(type(value).__name__, ()) if _is_ours(value) else ():
+            if getattr(value, name) is value.__dataclass_fields__[name].default:
+                del inside[name if code else f".{name}"]
         if isinstance(value, torch.nn.Module):
             inside["weights"] = dict(value.state_dict())
         yield f"{type(value).__name__} {len(inside)}"

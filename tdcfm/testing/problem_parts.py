@@ -1,4 +1,4 @@
-"""The contracts of dynamics and interactions."""
+"""The contracts of dynamics, interactions and terminal costs."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdcfm.density.population import Population
+from tdcfm.density.population import Population, Surrounded
 from tdcfm.interactions import Interaction
 from tdcfm.interactions.obstacle import is_plain_obstacle
+from tdcfm.marginals import TerminalCost
 from tdcfm.sde import Clock, Dynamics
 from tdcfm.support.times import at_times
 from tdcfm.testing.promises import close, expect, expect_array, expect_pointwise
@@ -20,10 +21,20 @@ POINTS, PARTICLES = 96, 512
 
 
 def check_dynamics(dynamics: Dynamics, dim: int) -> None:
-    """Positive noise, and a drift (n, d) that is zero if it says so."""
+    """Positive noise, and a drift (n, d) that is zero, or begins with velocities, if it says so."""
     Clock.of(dynamics.noise, 1.0, 1)
-    drift = _check_field(dynamics.drift, dynamics.uses_population, dim, (dim,), "the drift")
+    mixing, positions = dynamics.mixing, dynamics.positions
+    dim = 2 * positions if positions else dim if mixing is None else len(mixing)
+    if mixing is not None:
+        expect_array(mixing, (dim, mixing.shape[-1]), "mixing")
+        expect(torch.linalg.matrix_rank(mixing) == mixing.shape[1], "mixing must have full rank")
+    x, drift = _check_field(dynamics.drift, dynamics.uses_population, dim, (dim,), "the drift")
     expect(dynamics.has_drift or not drift.any(), "has_drift is False, but the drift is not zero")
+    if positions:
+        quiet = mixing is not None and not mixing[:positions].any()
+        expect(quiet, "positions is set, so mixing must keep the noise off the positions")
+        moves = close(drift[..., :positions], x[..., positions:])
+        expect(moves, "positions is set, so the drift must begin with the velocities")
 
 
 def check_interaction(interaction: Interaction, dim: int) -> None:
@@ -34,6 +45,11 @@ def check_interaction(interaction: Interaction, dim: int) -> None:
         if term.smooth:
             x, crowd = _points(term.cost, dim)
             _check_smooth(term, x[1], crowd[1])
+
+
+def check_terminal_cost(end: TerminalCost, dim: int) -> None:
+    """A cost (n,) for each agent by itself."""
+    _check_field(lambda t, x, crowd: end.cost(x, crowd), True, dim, (), "the terminal cost")
 
 
 def _distance(obstacle: Any, t: Any, x: Tensor, population: Any) -> Tensor:
@@ -47,14 +63,21 @@ def _points(field: Callable[..., Any], dim: int) -> tuple[Tensor, Population]:
         [POINTS, PARTICLES], 1
     )
     with suppress(RuntimeError):
-        field(0.0, x[0].clone(), Population(particles[0]))
-        return x, Population(particles)
-    return x.double(), Population(particles.double())
+        field(0.0, x[0].clone(), _in_a_game(particles[0]))
+        return x, _in_a_game(particles)
+    return x.double(), _in_a_game(particles.double())
+
+
+def _in_a_game(particles: Tensor) -> Population:
+    """A crowd, beside which a group of any name has another."""
+    others = Population(particles + 0.5)
+    return Surrounded(Population(particles), lambda name: others)
 
 
 def _check_field(
     field: Callable[..., Any], uses_population: bool, dim: int, shape: tuple[int, ...], name: str
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
+    """The points that the field was tried at, and its values there."""
     x, crowd = _points(field, dim)
 
     def at(k: int, population: Any, x: Tensor) -> Any:
@@ -72,7 +95,7 @@ def _check_field(
             at(1, None, x[1])
         except (AttributeError, TypeError) as error:
             raise AssertionError(f"uses_population is False, but {name} reads it") from error
-    return together
+    return x, together
 
 
 def _check_smooth(term: Interaction, x: Tensor, crowd: Population) -> None:
