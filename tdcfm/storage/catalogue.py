@@ -55,6 +55,7 @@ PARTS = {
     "GridPlan": "tdcfm.solvers.grid.policy.GridPolicy",
     "Layout": "tdcfm.solvers.grid.layout.Layout",
     "Mesh": "tdcfm.solvers.grid.mesh.Mesh",
+    "MeshMarginal": "tdcfm.solvers.grid.crowd.MeshMarginal",
     "Legs": "tdcfm.solution.legs.Legs",
     "Solution": "tdcfm.solution.Solution",
 }

@@ -8,13 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from tdcfm.density.population import Kernel
+from tdcfm.density.population import Kernel, Population
 from tdcfm.interactions import Obstacle
+from tdcfm.marginals import TerminalCost
 from tdcfm.problem import Problem
-from tdcfm.solvers.grid.crowd import MeshPopulation
+from tdcfm.solvers.grid.crowd import MeshPopulation, even_crowd
 from tdcfm.solvers.grid.diffusion import Diffusion, padded
 from tdcfm.solvers.grid.domain import Domain, signed_distance
-from tdcfm.solvers.grid.ends import log_masses
+from tdcfm.solvers.grid.ends import cell_means, log_attraction, log_masses
 from tdcfm.solvers.grid.layout import Layout
 from tdcfm.solvers.grid.mesh import NOTHING, Array, alive
 
@@ -34,11 +35,19 @@ class Chain:
     that log mass = Y + Y-hat - cost.
 
     A `field` (instants, channels, nodes) holds the cost other than obstacles, in nats; its other
-    channels, if there is a base drift, hold each step's displacement in step noises.
+    channels, if there is a base drift, hold each step's displacement in step noises. Its first and
+    last instants hold what a free end adds, which is part of the potentials there.
+
+    `problem` is a leg of a `group`'s journey, which `begins` at that time.
     """
 
-    def __init__(self, problem: Problem, layout: Layout) -> None:
-        self._wary_of = 0.0
+    def __init__(
+        self, problem: Problem, layout: Layout, group: str = "", begins: float = 0.0
+    ) -> None:
+        self._wary_of, self.group, self.begins = 0.0, group, begins
+        self.has_terminal_cost = isinstance(problem.target, TerminalCost)
+        self._end_reacts = self.has_terminal_cost and problem.target.uses_population
+        self.reacts = problem.uses_population or self._end_reacts
         self.problem, self.layout, self.mesh = problem, layout, layout.mesh
         self.domain = Domain(problem, layout.mesh, layout.noise, layout.margin)
         self.widths = (np.sqrt(layout.variance) / self.mesh.spacing).round(9).tolist()
@@ -123,19 +132,27 @@ class Chain:
     def fixed_field(self) -> Array | None:
         """The field of a problem whose agents ignore each other, if it has one."""
         needed = self.problem.fields.parts or self.problem.dynamics.has_drift
-        return self.field(lambda k: self.ends[0]) if needed else None
+        return self.field(lambda t: self._nobody) if needed else None
+
+    def terminal_y(self, field: Array | None) -> Array:
+        """Y at the last instant, for a terminal cost. In each closed room, its peak is 0."""
+        from scipy.ndimage import maximum
+
+        y, parts = self.ends[1] - self._fixed_end_cost, self.domain.parts
+        y = y if field is None else y - field[-1, 0]
+        return np.where(alive(y), y - maximum(y, parts, np.arange(parts.max() + 1))[parts], NOTHING)
 
     def blank_field(self) -> Array:
         channels = 1 + self.problem.dynamics.has_drift * self.mesh.dim
         return np.zeros((self.layout.steps + 1, channels, self.mesh.size), np.float32)
 
-    def field(self, log_mass: Callable[[int], Array]) -> Array:
-        """The field that a crowd makes; `log_mass(k)` is as for `population`."""
+    def field(self, crowds: Callable[[float], Population]) -> Array:
+        """The field that the crowds at each time make."""
         problem, layout, field = self.problem, self.layout, self.blank_field()
         nodes = self.mesh.nodes(problem.dtype)
         own_step = problem.horizon / (problem.steps or math.inf)
         for k, t in enumerate(layout.times[:-1]):
-            crowd = self.population(k, log_mass(k))
+            crowd = crowds(t)
             if k and problem.fields.parts:
                 cost = problem.field_cost(t, nodes, crowd).numpy()
                 field[k, 0] = cost * (self._spans[k] / layout.temperature)
@@ -143,6 +160,12 @@ class Chain:
                 dt = layout.times[k + 1] - t
                 drift = problem.base_drift(t + max(dt - own_step, 0) / 2, nodes, crowd).numpy()
                 field[k, 1:] = drift.T * (dt / math.sqrt(layout.variance[k]))
+        for k, beside, end in zip((0, -1), (1, -2), problem.constraints, strict=True):
+            if problem.fields.parts and not end.is_hard:  # the trapezium rule's half step
+                cost = problem.field_cost(end.time, nodes, crowds(end.time)).numpy()
+                field[k, 0] = cost * (abs(layout.times[beside] - end.time) / 2 / layout.temperature)
+        if self._end_reacts:
+            field[-1, 0] += self._end_cost(crowds(problem.horizon)) - self._fixed_end_cost
         return field
 
     def extended(self, potential: Array) -> Array:
@@ -152,6 +175,20 @@ class Chain:
         slope = (self.layout.reach - 2 * widest) / widest**2 / self.mesh.spacing
         fall = slope * lengths + _LEDGE * (lengths > 0) * (not self.layout.blurred_ends)
         return np.where(self.domain.open, np.fmax(potential[nearest] - fall, NOTHING), NOTHING)
+
+    def _end_cost(self, crowd: Population) -> Array:
+        """The terminal cost at each node, in nats."""
+        problem, heat = self.problem, self.layout.temperature
+        end = problem.constraints[-1]
+        return -cell_means(self.mesh, lambda x: log_attraction(problem, end, x, crowd) / heat)
+
+    @cached_property
+    def _fixed_end_cost(self) -> Array:
+        return self._end_cost(self._nobody)
+
+    @cached_property
+    def _nobody(self) -> Population:
+        return even_crowd(self.mesh.points.numpy(), self.problem.dtype)
 
     def _covered(self, obstacle: Obstacle, k: int) -> Array:
         """The share of each cell, and of the time round instant k, that an obstacle covers."""

@@ -1,14 +1,16 @@
-"""The crowd on a mesh, as costs and drifts see it."""
+"""The crowd on a mesh: as costs and drifts see it, and as the law at a free end."""
 
 import math
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tdcfm.density.population import Kernel, Population
-from tdcfm.solvers.grid.mesh import Array, Mesh
+from tdcfm.density.population import Kernel, Population, Surrounded
+from tdcfm.marginals import Marginal
+from tdcfm.solvers.grid.mesh import Array, Mesh, alive
 
 _FLOOR = 25.0  # nats below its peak, from where a crowd counts as equally thin
 _PARTICLES = 4181  # a Fibonacci number, for an even lattice
@@ -44,6 +46,9 @@ class MeshPopulation(Population):
             places.append(_quantiles(mass, np.rint(across).astype(np.intp), levels))
         points = np.stack(places, 1) * self._mesh.spacing + self._mesh.low
         return torch.from_numpy(points).to(self._dtype)
+
+    def leading(self, dim: int) -> Population:
+        return self
 
     def log_density(self, x: Tensor) -> Tensor:
         return self._read(np.maximum(self._log_density, self._log_density.max() - _FLOOR), x)
@@ -86,6 +91,43 @@ class MeshPopulation(Population):
             nodes, weights = self._mesh.corners(x.detach().cpu().numpy())
             field = (field[nodes] * weights).sum(0)
         return torch.from_numpy(field).to(x)
+
+
+def even_crowd(points: Array, dtype: torch.dtype) -> Population:
+    """A crowd that fills the points' box evenly, as every group does, and so favours no place."""
+    low, high = points.min(0), points.max(0)
+    mesh = Mesh.over(low, high, (high - low).max() / 16)
+    level = np.full(mesh.size, -mesh.log_volume - math.log(mesh.size), np.float32)
+    return Surrounded(MeshPopulation(mesh, level, 1.0, {}, dtype), lambda name: None)
+
+
+@dataclass(frozen=True, eq=False)
+class MeshMarginal(Marginal):
+    """The law that gives each node's cell the share exp(`log_mass`)."""
+
+    mesh: Mesh
+    log_mass: Array
+
+    @property
+    def dim(self) -> int:
+        return self.mesh.dim
+
+    def sample(self, n: int) -> Tensor:
+        gathered = torch.from_numpy(self.log_mass).double().softmax(0).cumsum(0)
+        unit = torch.rand(n, 1 + self.dim, dtype=torch.float64, device="cpu")
+        marks = (torch.randperm(n, device="cpu") + unit[:, 0]) / n  # stratified
+        cells = torch.searchsorted(gathered, marks * gathered[-1])
+        return self.mesh.points[cells] + (unit[:, 1:] - 0.5) * self.mesh.spacing
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        mesh, points = self.mesh, x.detach().cpu().double().numpy()
+        nodes, weights = mesh.corners(points)
+        weights = weights * alive(self.log_mass[nodes])
+        mean = (self.log_mass[nodes] * weights).sum(0) / np.maximum(weights.sum(0), 1e-300)
+        cell = mesh.closest(points)
+        inside = np.abs(points - mesh.points.numpy()[cell]).max(1) < 0.501 * mesh.spacing
+        inside &= alive(self.log_mass[cell])
+        return torch.from_numpy(np.where(inside, mean - mesh.log_volume, -np.inf)).to(x)
 
 
 def _quantiles(mass: Array, rows: Array, levels: Array) -> Array:

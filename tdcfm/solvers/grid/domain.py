@@ -16,7 +16,6 @@ from tdcfm.solvers.grid.mesh import Array, Mesh
 # A walk that is checked only at its steps behaves as if walls stood this many step noises back.
 _OVERSHOOT = 0.5826
 _SKIN = 2.5  # step noises: how deep a step may cut the corner of a thick, weighted wall
-_SUBCELLS = 8  # a side, to measure how much of a cell an obstacle covers
 
 
 class Domain:
@@ -85,10 +84,8 @@ class Domain:
         distance = signed_distance(self.problem, obstacle, t, nodes)
         share = (distance < 0).astype(float)
         (cut,) = (np.abs(distance) < mesh.half_diagonal).nonzero()
-        steps = ((np.arange(_SUBCELLS) + 0.5) / _SUBCELLS - 0.5) * mesh.spacing
-        probes = nodes[cut, None] + np.array(list(itertools.product(steps, repeat=mesh.dim)))
         if len(cut):
-            inside = signed_distance(self.problem, obstacle, t, probes.reshape(-1, mesh.dim)) < 0
+            inside = signed_distance(self.problem, obstacle, t, mesh.subcells(cut)) < 0
             share[cut] = inside.reshape(len(cut), -1).mean(1)
         return share
 
@@ -156,6 +153,18 @@ class Domain:
             _links(self.mesh, usable), indices=first, min_only=True, return_predecessors=True
         )
         return lengths, np.maximum(nearest, 0)
+
+
+def enclosure(problem: Problem) -> tuple[Array, Array]:
+    """The box outside which fixed walls block everything; it may be infinite."""
+    low, high = np.full(problem.dim, -np.inf), np.full(problem.dim, np.inf)
+    for wall in problem.free_space.still.walls:
+        if (bounds := wall.shape.bounds) is not None:
+            a, b = bounds
+            beyond = torch.cartesian_prod(*torch.stack([2 * a - b, 2 * b - a], 1))
+            if wall.shape.contains(beyond.reshape(-1, problem.dim).to(problem.dtype)).all():
+                low, high = np.maximum(low, a.numpy()), np.minimum(high, b.numpy())
+    return low, high
 
 
 def signed_distance(problem: Problem, obstacle: Obstacle, t: float, x: Array) -> Array:

@@ -1,23 +1,26 @@
 """The source and the target as masses on a mesh."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from tdcfm.marginals import Samples
+from tdcfm.density.population import Population
+from tdcfm.marginals import Relaxed, Samples, TerminalCost
 from tdcfm.marginals.constraint import Constraint
 from tdcfm.problem import Problem
 from tdcfm.solvers.grid.diffusion import Diffusion, padded
 from tdcfm.solvers.grid.domain import Domain
-from tdcfm.solvers.grid.mesh import NOTHING, Array, alive
+from tdcfm.solvers.grid.mesh import NOTHING, Array, Mesh, alive
 from tdcfm.support.randomness import seeded
 
 TAIL = 36.0  # nats below its peak, where an end is cut off
 MOST_STRANDED = 0.02  # of a density, beyond what the luck of sampling explains
 _THINNEST = 2e-5  # of an end
-_DRAWS = 1 << 17
+_DRAWS, SURVEY_DRAWS = 1 << 17, 1 << 14
 
 
 class Unreachable(ValueError):
@@ -45,7 +48,7 @@ class PointCloud:
     @property
     def is_given(self) -> bool:
         """Whether the points are the user's own, none of which may be lost."""
-        return isinstance(self.end.marginal, Samples) and not self.end.marginal.bandwidth
+        return isinstance(self.end.end, Samples) and not self.end.end.bandwidth
 
     @property
     def is_atomic(self) -> bool:
@@ -85,6 +88,8 @@ def stranded(domain: Domain, clouds: list[PointCloud], parts: Array) -> str | No
         for cloud, place in zip(clouds, places, strict=True)
     ]
     surplus = shares[0] - shares[1]
+    if not all(cloud.end.is_hard for cloud in clouds):  # a free end takes whatever share comes
+        surplus = shares[0] * (shares[1] == 0) - shares[1] * (shares[0] == 0)
     allowed = 1e-6 if all(cloud.is_atomic for cloud in clouds) else MOST_STRANDED
     if (np.minimum(*shares) > 0).sum() > 1:
         allowed += math.sqrt(sum(1 / len(cloud.points) for cloud in clouds if not cloud.is_atomic))
@@ -101,8 +106,14 @@ def log_masses(domain: Domain, blurred: bool) -> tuple[Array, Array]:
     """The logarithm of each node's share of the source and of the target.
 
     Each part of the domain that walls close off gets as much of the target as of the source.
+    For a terminal cost, the mass is each cell's share that is open.
     """
-    ends = [_log_mass(domain, end, blurred) for end in domain.problem.constraints]
+    constraints = domain.problem.constraints
+    ends = [_log_mass(domain, end, blurred) for end in constraints]
+    if not all(end.is_hard for end in constraints):
+        if not all(alive(end).any() for end in ends):
+            raise Unreachable("an end is too small for this grid: lower its spacing")
+        return ends[0], ends[1]
     shares = [np.bincount(domain.parts, np.exp(end)) for end in ends]
     used = np.minimum(*shares) > 1e-9
     if not used.any():
@@ -122,24 +133,56 @@ def bulk(log_mass: Array) -> Array:
     return np.where(log_mass >= least, log_mass, NOTHING)
 
 
+def log_attraction(problem: Problem, end: Constraint, x: Tensor, crowd: Population) -> Array:
+    """The log of the factor by which an end weighs points (n, d), the crowd's entropy aside."""
+    if isinstance(end.end, TerminalCost):
+        return -problem.end_cost(end, x.to(problem.dtype), crowd).double().numpy()
+    share = end.end.weight / (1 + end.end.weight) if isinstance(end.end, Relaxed) else 1.0
+    return share * _log_density(end, x)
+
+
+def cell_means(mesh: Mesh, log_of: Callable[[Tensor], Array]) -> Array:
+    """A logarithm at the nodes; where it jumps, that of the mean over the cell."""
+    from scipy.ndimage import laplace
+    from scipy.special import logsumexp
+
+    values = log_of(mesh.points)
+    bends = laplace(np.pad(values.reshape(mesh.shape), 1, "reflect", reflect_type="odd"))
+    (rough,) = (np.abs(bends[(slice(1, -1),) * mesh.dim]).ravel() > 1).nonzero()
+    if 0 < len(rough) < mesh.size / 4:  # edges are thin
+        within = log_of(torch.from_numpy(mesh.subcells(rough))).reshape(len(rough), -1)
+        values[rough] = logsumexp(within, 1) - math.log(within.shape[1])
+    return values
+
+
+def log_total(log_mass: Array) -> float:
+    return float(torch.from_numpy(log_mass).logsumexp(0))
+
+
+def _log_density(end: Constraint, x: Tensor) -> Array:
+    return end.marginal.log_prob(x).nan_to_num(NOTHING, NOTHING, NOTHING).numpy()
+
+
 def _log_mass(domain: Domain, end: Constraint, blurred: bool) -> Array:
-    mesh, problem, t, log_mass = domain.mesh, domain.problem, end.time, None
+    mesh, problem, t = domain.mesh, domain.problem, end.time
+    free = np.zeros(mesh.size)
+    for wall in problem.walls:
+        free += np.log(np.maximum(1 - domain.covered(wall, t), 1e-300))
+    if not end.is_hard:  # the crowd may end far out in the tail, so none is cut off
+        if isinstance(end.end, Relaxed):
+            free += cell_means(mesh, lambda x: _log_density(end, x))
+        return np.where(domain.open_during(t, t), free, NOTHING)
+    log_mass = None
     if not isinstance(end.marginal, Samples):
-        log_mass = end.marginal.log_prob(mesh.points).nan_to_num(NOTHING, NOTHING, NOTHING).numpy()
-        log_mass = log_mass + mesh.log_volume
+        log_mass = _log_density(end, mesh.points) + mesh.log_volume
     # A density that the nodes do not resolve shows itself by a wrong total.
-    if log_mass is None or abs(_log_total(log_mass)) > 0.1:
+    if log_mass is None or abs(log_total(log_mass)) > 0.1:
         log_mass = _binned(domain, PointCloud.of(problem, end), blurred)
     else:
-        for wall in problem.walls:
-            log_mass += np.log(np.maximum(1 - domain.covered(wall, t), 1e-300))
+        log_mass += free
     log_mass[~domain.open_during(t, t)] = NOTHING
     log_mass[log_mass < log_mass.max() - TAIL] = NOTHING
-    return np.where(alive(log_mass), log_mass - _log_total(log_mass), NOTHING)
-
-
-def _log_total(log_mass: Array) -> float:
-    return float(torch.from_numpy(log_mass).logsumexp(0))
+    return np.where(alive(log_mass), log_mass - log_total(log_mass), NOTHING)
 
 
 def _binned(domain: Domain, cloud: PointCloud, blurred: bool) -> Array:

@@ -1,13 +1,15 @@
 """Sinkhorn's iteration, in a fixed field or in one that follows the crowd."""
 
 import math
-from collections import deque
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.linalg import norm
 
-from tdcfm.solvers.grid.bridge import Bridge, miss, quotient
+from tdcfm.density.population import Population, Surrounded
+from tdcfm.solvers.grid.bridge import Bridge, Guess, crowd_at, miss, quotient, sweep
 from tdcfm.solvers.grid.chain import Chain, Steps
 from tdcfm.solvers.grid.ends import bulk
 from tdcfm.solvers.grid.mesh import Array, alive
@@ -89,41 +91,96 @@ def balance(
 
 
 def settle(
-    chain: Chain, y: Array, field: Array, tolerance: float, tell: Tell
-) -> tuple[Array, Array]:
+    chains: Sequence[Chain], guesses: Sequence[Guess], tolerance: float, tell: Tell
+) -> list[Bridge]:
     """A damped Picard iteration, field += damping (F(rho) - field), at each Sinkhorn sweep.
 
-    Returns Y-hat at the first instant, and the field that the crowd makes when it feels that field.
+    It runs on all the legs of all the groups at once, until each crowd feels the field that the
+    crowds make.
     """
-    source = chain.ends[0]
-    y, mixer, held = y.copy(), Anderson(6 if field.size < 1e7 else 3), alive(source)
-    damping, best = 0.0, (math.inf, 0, y, field)
-    for sweep in range(_MOST_FIELD_SWEEPS):
-        bridge = Bridge(chain, quotient(source, y), field, extend=False)
-        made = chain.field(bridge.free_log_mass)
+    if all(chain.has_terminal_cost and not chain.reacts for chain in chains):
+        tell({"source_error": 0.0})
+        return sweep(chains, guesses, extend=True)
+    size = sum(field.size for _, field in guesses if field is not None)
+    mixer, damping, best = Anderson(6 if size < 1e7 else 3), 0.0, (math.inf, 0, guesses)
+    for count in range(_MOST_FIELD_SWEEPS):
+        bridges = sweep(chains, guesses, extend=False)
+        pulls = {
+            k: _Pull.on(bridge, bridges) for k, bridge in enumerate(bridges) if bridge.chain.reacts
+        }
+        missed, (unsettled, scale) = max(bridge.miss for bridge in bridges), _worst(pulls.values())
+        figures = {"mean_field_residual": unsettled, "mean_field_scale": scale} if pulls else {}
+        tell({"source_error": missed, **figures})
+        error = max(missed, unsettled / FIELD_SLACK / min(max(scale / 4, 1), 4))
+        if error < best[0]:
+            best = (error, count, guesses)
+        if error < tolerance or count > best[1] + _PATIENCE:
+            break
+        # The harder the crowd pulls on itself, the shorter the step that is safe.
+        damping = damping or 1 / (1.5 + scale)
+        if mixer.recovers(unsettled + missed):
+            damping /= 2
+        ys, residuals = zip(*map(_next_y, bridges, guesses), strict=True)
+        fields = [pull.field + damping * pull.change for pull in pulls.values()]
+        residuals += tuple(pull.probes * damping for pull in pulls.values())
+        mixed = mixer.next([*ys, *fields], np.concatenate(residuals))
+        moved = dict(zip(pulls, mixed[len(ys) :], strict=True))
+        guesses = [Guess(mixed[k], moved.get(k, field)) for k, (_, field) in enumerate(guesses)]
+    del bridges, pulls, mixer
+    return sweep(chains, best[2], extend=True)
+
+
+class _Pull(NamedTuple):
+    """The `change` from a leg's `field` to the one that the crowds make, with `probes` of it.
+
+    `unsettled` is its effect on a path in nats, and `scale` that of the whole field.
+    """
+
+    group: str
+    field: Array
+    change: Array
+    probes: Array
+    unsettled: float
+    scale: float
+
+    @classmethod
+    def on(cls, bridge: Bridge, bridges: Sequence[Bridge]) -> "_Pull":
+        chain, field = bridge.chain, bridge.field
+        assert field is not None
+
+        def crowds(t: float) -> Population:
+            def other(name: str) -> Population | None:
+                legs = [each for each in bridges if each.chain.group == name]
+                return None if bridge in legs else crowd_at(legs, chain.begins + t)
+
+            return Surrounded(bridge.crowd(t), other) if chain.group else bridge.crowd(t)
+
+        made = chain.field(crowds)
         mass = np.array([bridge.mass(k) for k in range(len(made))])
         # A cost that is the same for everyone changes nothing.
         made[:, 0] -= (np.einsum("kn,kn->k", made[:, 0], mass) / mass.sum(1))[:, None]
         pull, root = made - field, np.sqrt(mass)[:, None]
         pull[:, 0] -= (np.einsum("kn,kn->k", pull[:, 0], mass) / mass.sum(1))[:, None]
-        unsettled, scale = _nats(pull, root), _nats(made, root)
-        figures = {"mean_field_residual": unsettled, "mean_field_scale": scale}
-        tell({"source_error": bridge.miss, **figures})
-        error = max(bridge.miss, unsettled / FIELD_SLACK / min(max(scale / 4, 1), 4))
-        if error < best[0]:
-            best = (error, sweep, y.copy(), field)
-        if error < tolerance or sweep > best[1] + _PATIENCE:
-            break
-        # The harder the crowd pulls on itself, the shorter the step that is safe.
-        damping = damping or 1 / (1.5 + scale)
-        if mixer.recovers(unsettled + bridge.miss):
-            damping /= 2
-        change, residual = _change(source[held], y[held], bridge.first_y[held])
         stride = 1 + 2 * (pull.size // _PROBES // 2)
-        probes = (pull * root).ravel()[::stride] * (damping * math.sqrt(stride * len(pull)))
-        proposal = [y[held] + change, field + damping * pull]
-        y[held], field = mixer.next(proposal, np.concatenate([residual, probes]))
-    return quotient(source, best[2]), best[3]
+        probes = (pull * root).ravel()[::stride] * math.sqrt(stride * len(pull))
+        return cls(chain.group, field, pull, probes, _nats(pull, root), _nats(made, root))
+
+
+def _worst(pulls: Iterable[_Pull]) -> tuple[float, float]:
+    """The largest `unsettled` and `scale` of any group, over all its legs."""
+    totals = defaultdict[str, Array](lambda: np.zeros(2))
+    for pull in pulls:
+        totals[pull.group] += (pull.unsettled, pull.scale)
+    unsettled, scale = np.max([np.zeros(2), *totals.values()], 0).tolist()
+    return unsettled, scale
+
+
+def _next_y(bridge: Bridge, guess: Guess) -> tuple[Array, Array]:
+    """Where a plain step takes Y at a leg's first instant, and the weighted residual."""
+    y, held = guess.y.copy(), alive(bridge.chain.ends[0]) & (not bridge.chain.has_terminal_cost)
+    change, residual = _change(bridge.source[held], y[held], bridge.first_y[held])
+    y[held] += change
+    return y, residual
 
 
 def _change(log_mass: Array, old: Array, new: Array) -> tuple[Array, Array]:

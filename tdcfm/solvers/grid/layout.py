@@ -73,9 +73,8 @@ class Layout:
             self, variance=variance, pace=self.pace / 4, temperature=4 * self.temperature
         )
 
-    def coarser(self, hotter: bool) -> "Layout":
-        """Twice the spacing, with twice the noise or else a quarter of the steps."""
-        mesh = Mesh.over(np.array(self.mesh.low), self.mesh.high, 2 * self.mesh.spacing)
+    def coarser(self, mesh: Mesh, hotter: bool) -> "Layout":
+        """On a `mesh` of twice the spacing, with twice the noise or else a quarter of the steps."""
         if hotter:
             return replace(self.hotter(), mesh=mesh)
         least, usual = min(self.variance), float(np.median(self.variance))

@@ -14,6 +14,7 @@ from torch import Tensor
 Array = NDArray[Any]
 
 NOTHING = -1e30  # the logarithm of zero, kept finite so that differences are never NaN
+_SUBCELLS = 8  # a side, to average over a cell that an edge cuts
 
 
 def alive(log_field: Array) -> Array:
@@ -76,6 +77,12 @@ class Mesh:
     @cached_property
     def _float32_points(self) -> Tensor:
         return self.points.float()
+
+    def subcells(self, nodes: Array) -> Array:
+        """Points (n * m, dim) spread evenly over the cell of each of n nodes in turn."""
+        steps = ((np.arange(_SUBCELLS) + 0.5) / _SUBCELLS - 0.5) * self.spacing
+        offsets = np.array(list(itertools.product(steps, repeat=self.dim)))
+        return (self.points.numpy()[nodes, None] + offsets).reshape(-1, self.dim)
 
     def corners(self, x: Array) -> tuple[Array, Array]:
         """The nodes round points (n, dim), and their multilinear weights: both (2**dim, n)."""

@@ -33,6 +33,7 @@ class GridPolicy(Policy):
 
     `wary_start` is that of a second bridge, which keeps clear of weighted walls and steers noisy
     agents. The exact one grazes the walls, and Gaussian steps that copy it would enter them.
+    On a leg with a free end, `end` and `wary_end` are the two bridges' Y at the last instant.
     """
 
     problem: Problem
@@ -43,6 +44,8 @@ class GridPolicy(Policy):
     precision: torch.dtype
     place: str = "cpu"
     wary_start: Array | None = None
+    end: Array | None = None
+    wary_end: Array | None = None
 
     @property
     def dtype(self) -> torch.dtype:
@@ -60,7 +63,7 @@ class GridPolicy(Policy):
     def exact(self) -> Reader:
         chain = Chain(self.problem, self.layout)
         field = chain.fixed_field if self.crowd_field is None else self.crowd_field
-        return Reader(Bridge(chain, self.start, field, extend=True))
+        return Reader(Bridge.of(chain, self.start, field, self.end))
 
     @cached_property
     @torch.no_grad()
@@ -68,7 +71,8 @@ class GridPolicy(Policy):
         if self.wary_start is None:
             return self.exact
         bridge = self.exact.bridge
-        return Reader(Bridge(bridge.chain.wary(self.steps), self.wary_start, bridge.field, True))
+        chain = bridge.chain.wary(self.steps)
+        return Reader(Bridge.of(chain, self.wary_start, bridge.field, self.wary_end))
 
     def drift(self, t: float, x: Tensor, backward: bool) -> Tensor:
         safety, sign = self.safety(backward), -1 if backward else 1
@@ -125,12 +129,13 @@ class GridPolicy(Policy):
     def population(self, t: float) -> Population | None:
         if not self.problem.uses_population:
             return None
-        return self._crowd(max(self.layout.between(t), key=lambda pair: pair[1])[0])
+        k = max(self.layout.between(t), key=lambda pair: pair[1])[0]
+        return self._crowd(self.layout.times[k])
 
     def check_starts(self, x: Tensor, backward: bool) -> None:
-        chain, points = self.exact.bridge.chain, _array(x)
-        domain, node = chain.domain, chain.domain.node_of(points)
-        served = domain.parts[alive(chain.ends[not backward])]
+        bridge, points = self.exact.bridge, _array(x)
+        domain, node = bridge.chain.domain, bridge.chain.domain.node_of(points)
+        served = domain.parts[alive(bridge.start if backward else bridge.end)]
         cut_off = ~np.isin(domain.parts[node], served) | domain.separates(points, node)
         if cut_off.any():
             raise ValueError(
@@ -256,9 +261,8 @@ class GridPolicy(Policy):
         return lru_cache(maxsize=2)(partial(Flux.of, self.exact.bridge))
 
     @cached_property
-    def _crowd(self) -> Callable[[int], Population]:
-        bridge = self.exact.bridge
-        return lru_cache(maxsize=2)(lambda k: bridge.chain.population(k, bridge.free_log_mass(k)))
+    def _crowd(self) -> Callable[[float], Population]:
+        return lru_cache(maxsize=2)(self.exact.bridge.crowd)
 
     @cached_property
     def _filter(self) -> SafetyFilter:

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tdcfm.solvers.grid.bridge import Bridge
+from tdcfm.solvers.grid.bridge import Bridge, Guess
 from tdcfm.solvers.grid.chain import Chain, Steps
 from tdcfm.solvers.grid.diffusion import Diffusion, padded
 from tdcfm.solvers.grid.ends import TAIL, bulk
+from tdcfm.solvers.grid.iteration import Tell, balance
 from tdcfm.solvers.grid.layout import Layout
 from tdcfm.solvers.grid.mesh import Array, alive
 from tdcfm.solvers.grid.survey import Survey
@@ -17,18 +18,20 @@ from tdcfm.solvers.grid.survey import Survey
 _THIN = 20.0  # nats below the peak, from where the crowd is left out
 _WORTH_NARROWING = 1e6  # nodes times instants
 _SPELLS = 12  # runs of steps that share their nodes
+_MOST_TRIES = 3  # the last of them on all the nodes
 _NOTICEABLE = 1e-3  # of the crowd
 
 
-def first_guess(chain: Chain, earlier: Bridge | None) -> tuple[Array, Array | None]:
-    """Y at the first instant, and the field."""
-    layout, reacts = chain.layout, chain.problem.uses_population
+def first_guess(chain: Chain, earlier: Bridge | None) -> Guess:
+    """What the bridge of an earlier layout suggests."""
+    layout, reacts = chain.layout, chain.reacts
     field = chain.blank_field() if reacts else chain.fixed_field
     if earlier is None:
-        return np.zeros(chain.mesh.size), field
+        return Guess(np.zeros(chain.mesh.size), field)
     before = earlier.chain.layout
     nodes, weights = earlier.chain.domain.around(chain.mesh.points.numpy())
-    y = _cooled(earlier, before.temperature / layout.temperature)
+    cooling = before.temperature / layout.temperature
+    y = _cooled(earlier, cooling)
     y = y[before.mesh.nearest_of(alive(y))]
     if reacts and field is not None and earlier.field is not None:
         weights = weights.astype(np.float32)
@@ -40,7 +43,8 @@ def first_guess(chain: Chain, earlier: Bridge | None) -> tuple[Array, Array | No
             field[k] = (np.take(rates, nodes, 1) * weights).sum(1) * _units(
                 layout, k, len(field[k])
             )
-    return (y[nodes] * weights).sum(0), field
+        field[-1, 0] = (earlier.field[-1, 0, nodes] * weights).sum(0) * cooling
+    return Guess((y[nodes] * weights).sum(0), field)
 
 
 def _cooled(earlier: Bridge, factor: float) -> Array:
@@ -67,7 +71,21 @@ def _units(layout: Layout, k: int, channels: int) -> Array:
     ]
 
 
-def near(chain: Chain, earlier: Bridge) -> Steps | None:
+def balanced(
+    chain: Chain, guess: Guess, earlier: Bridge | None, tolerance: float, tell: Tell
+) -> Bridge:
+    """Iterate only where the crowd is; the sweeps over all nodes then show if that was enough."""
+    y, field = guess
+    for tries in range(_MOST_TRIES, 0, -1):
+        steps = _near(chain, earlier) if earlier and tries > 1 else None
+        earlier = bridge = Bridge.of(chain, balance(chain, y, field, steps, tolerance, tell), field)
+        if bridge.miss < 2 * tolerance:
+            break
+        y = bridge.first_y
+    return bridge
+
+
+def _near(chain: Chain, earlier: Bridge) -> Steps | None:
     """Steps that leave out the nodes where `earlier` has next to nobody at the time, if it pays."""
     from scipy.ndimage import maximum_filter
 
@@ -107,7 +125,8 @@ def outgrown(bridge: Bridge, survey: Survey) -> Survey | None:
         hurried = max(hurried, mass @ (np.abs(move).max(0) + 3.5 * width > layout.reach))
     if max(pressure.max(), hurried / 5) < _NOTICEABLE:
         return None
-    lower, higher = (pressure > _NOTICEABLE / 4) * (survey.high - survey.low) * 0.3
+    growth = (pressure > _NOTICEABLE / 4) * np.maximum(pressure, 0.3)
+    lower, higher = growth * (survey.high - survey.low)
     length = survey.length
     if hurried > 5 * _NOTICEABLE:
         length = 1.5 * length + 2 * layout.noise * layout.steps

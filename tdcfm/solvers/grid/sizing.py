@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 
@@ -124,20 +125,23 @@ def default_margin(problem: Problem, survey: Survey, spacing: float, steps: int)
     return max(min(wanted, survey.half_width - slack), 0.0) * _keeps_out(problem)
 
 
-def finest_layout(
-    problem: Problem, survey: Survey, spacing: float, steps: int, margin: float
-) -> Layout:
-    """Fields at the clock's own steps, unless the mesh is too coarse to resolve a step's noise."""
-    clock, mesh = problem.clock(steps), Mesh.over(survey.low, survey.high, spacing)
+def least_temperature(problem: Problem, survey: Survey, spacing: float, steps: int) -> float:
+    """1, or as much more noise as keeps the steps many and short on a mesh that is too coarse."""
     least = (LEAST_WIDTH * spacing) ** 2
-    # More noise keeps the steps many and short where the mesh is too coarse for the real noise.
     total = max(
         _least_variance(survey, steps),
         survey.length / _fastest(problem) * math.sqrt(least),
         min(steps, _FEWEST_STEPS) * least,
     )
-    total = survey.variance if total < survey.variance * (1 + 1e-6) else total
-    temperature, longest = total / survey.variance, _LONGEST * spacing
+    return 1.0 if total < survey.variance * (1 + 1e-6) else total / survey.variance
+
+
+def finest_layout(
+    problem: Problem, survey: Survey, mesh: Mesh, steps: int, margin: float, temperature: float
+) -> Layout:
+    """Fields at the clock's own steps, unless the mesh is too coarse to resolve a step's noise."""
+    clock, total = problem.clock(steps), temperature * survey.variance
+    least, longest = (LEAST_WIDTH * mesh.spacing) ** 2, _LONGEST * mesh.spacing
     thrifty = 0.0 if problem.steps else total * mesh.size / (2 * _DEAR)
     usual = min(thrifty, longest**2, longest * total / (survey.length + longest))
     variance = tuple(temperature * v for v in clock.variance)
@@ -146,33 +150,46 @@ def finest_layout(
     return Layout(mesh, times, variance, pace, temperature, margin, blurred_ends=False)
 
 
-def ladder(layout: Layout, survey: Survey) -> list[Layout]:
-    """Multiscale epsilon-scaling: layouts up to `layout`, each of which starts the next."""
-    layouts = [layout]
-    while min(layout.mesh.shape) > 24 and layout.mesh.spacing < 0.6 * survey.half_width:
-        # Sinkhorn's iteration crawls where the noise is small beside the ends.
-        stiff = math.prod(survey.spreads) > 16 * sum(layout.variance)
-        fast = layout.steps < 3 * _FEWEST_STEPS or layout.pace * layout.noise > FASTEST / 2
-        if not stiff and layout.work < 2e5:
+def ladder(layouts: list[Layout], surveys: list[Survey]) -> list[list[Layout]]:
+    """Multiscale epsilon-scaling: rungs up to the legs' `layouts`. Each starts the next."""
+    rungs, half_width = [layouts], min(survey.half_width for survey in surveys)
+
+    def any_leg(test: Callable[[Layout, Survey], bool]) -> bool:
+        return any(map(test, rungs[0], surveys))
+
+    def coarsen(hotter: bool) -> None:
+        mesh = rungs[0][0].mesh
+        mesh = Mesh.over(np.array(mesh.low), mesh.high, 2 * mesh.spacing)
+        rungs.insert(0, [layout.coarser(mesh, hotter) for layout in rungs[0]])
+
+    while min((mesh := rungs[0][0].mesh).shape) > 24 and mesh.spacing < 0.6 * half_width:
+        stiff = any_leg(_is_stiff)
+        if not stiff and max(layout.work for layout in rungs[0]) < 2e5:
             break
-        layout = layout.coarser(hotter=stiff or fast)
-        layouts.insert(0, layout)
+        coarsen(hotter=stiff or any_leg(_is_fast))
     # Where passages allow no coarser mesh, epsilon-scaling goes on alone.
-    if len(layouts) == 1 or any(end.is_atomic for end in survey.ends):
-        mesh = layout.mesh
-        if 2 * mesh.spacing == survey.cell and 2 * mesh.half_diagonal < survey.half_width:
-            layout = layout.coarser(hotter=False)  # aisles of two cells have corners in the middle
-            layouts.insert(0, layout)
-        while survey.length**2 / (2 * sum(layout.variance)) > _EASY:
-            layout = layout.hotter()
-            layouts.insert(0, layout)
-    return layouts
+    if len(rungs) == 1 or any(end.is_atomic for survey in surveys for end in survey.ends):
+        if 2 * mesh.spacing == surveys[0].cell and 2 * mesh.half_diagonal < half_width:
+            coarsen(hotter=False)  # aisles of two cells have corners in the middle
+        while any_leg(lambda layout, survey: survey.length**2 / (2 * layout.spent[-1]) > _EASY):
+            rungs.insert(0, [layout.hotter() for layout in rungs[0]])
+    return rungs
+
+
+def _is_stiff(layout: Layout, survey: Survey) -> bool:
+    """Sinkhorn's iteration crawls where the noise is small beside the ends."""
+    return math.prod(survey.spreads) > 16 * sum(layout.variance)
+
+
+def _is_fast(layout: Layout, survey: Survey) -> bool:
+    return layout.steps < 3 * _FEWEST_STEPS or layout.pace * layout.noise > FASTEST / 2
 
 
 def gigabytes(problem: Problem, layout: Layout) -> float:
     """The most memory that solving takes."""
     channels = bool(problem.fields.parts) + problem.dynamics.has_drift * (problem.dim + 1)
-    copies = 16 if problem.uses_population else 1  # that the acceleration remembers
+    reacts = problem.uses_population or getattr(problem.target, "uses_population", False)
+    channels, copies = (max(channels, 1), 16) if reacts else (channels, 1)  # Anderson's memory
     fields = 2.3 + copies * channels + any(obstacle.motion for obstacle in problem.obstacles)
     return (4 * fields * layout.work + 400 * layout.mesh.size) / 2**30
 

@@ -3,30 +3,42 @@
 import math
 import time
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Progress, Run, Solver, check_place
 from tdcfm.solvers.grid import iteration, refinement, sizing
+from tdcfm.solvers.grid.answers import pinned_legs, policy_of
 from tdcfm.solvers.grid.bridge import Bridge
 from tdcfm.solvers.grid.chain import Chain
 from tdcfm.solvers.grid.ends import Unreachable, stranded
 from tdcfm.solvers.grid.iteration import Tell
 from tdcfm.solvers.grid.layout import Layout
-from tdcfm.solvers.grid.mesh import Array
-from tdcfm.solvers.grid.policy import GridPolicy
-from tdcfm.solvers.grid.reader import Reader
+from tdcfm.solvers.grid.mesh import Mesh
 from tdcfm.solvers.grid.survey import Survey, survey
+from tdcfm.solvers.legs import joined_legs
 from tdcfm.support.checks import as_positive, settle
 from tdcfm.support.randomness import seeded
 
 _MOST_GROWTHS, _MOST_ROUNDS = 8, 3
 _ROUGH = 0.1  # L1 error that will do on a large mesh with more noise than the problem's
 _DIVERGED = 0.1  # L1 distance from the source
+
+
+class _Leg(NamedTuple):
+    """One leg of a `group`'s journey, which `begins` at that time."""
+
+    group: str
+    begins: float
+    problem: Problem
+    survey: Survey
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,40 +73,30 @@ class GridSolver(Solver):
         check_place(self)
 
     def solve(self, problem: Problem, run: Run) -> Solution:
-        if problem.dim > 2:
-            raise ValueError(
-                f"GridSolver works in one or two dimensions, not {problem.dim}; use FBSDESolver"
-            )
-        if not problem.is_brownian:
-            raise ValueError("this solver needs one sigma for all the axes")
+        return self._solve_legs({"": problem}, run)[""][0]
+
+    def solve_coupled(self, groups: Mapping[str, Problem], run: Run) -> Mapping[str, Solution]:
+        found = dict[str, list[Solution]]()
+        for dim in {problem.dim for problem in groups.values()}:  # only these can react
+            found |= self._solve_legs({n: p for n, p in groups.items() if p.dim == dim}, run)
+        return {name: joined_legs(problem, found[name]) for name, problem in groups.items()}
+
+    def _solve_legs(self, groups: Mapping[str, Problem], run: Run) -> dict[str, list[Solution]]:
+        """Every leg of every group, all on one mesh."""
+        for problem in groups.values():
+            _refuse_unfit(problem)
         began, history = time.perf_counter(), list[dict[str, float]]()
         with seeded(0), torch.no_grad():
-            bridge, steps = self._climb(problem, run, history)
-            wary = bridge
-            if any(wall.weight for wall in problem.walls):
-                chain = bridge.chain.wary(steps)
-                guess = (bridge.first_y, bridge.field, bridge)
-                wary = _balanced(chain, *guess, 2 * self.tolerance, lambda figures: None)
-        layout, reacts = bridge.chain.layout, problem.uses_population
-        dtype = getattr(torch, self.dtype) if self.dtype else problem.dtype
-        field = bridge.field if reacts else None
-        policy = GridPolicy(
-            problem,
-            layout,
-            steps,
-            bridge.start,
-            field,
-            dtype,
-            self.device,
-            None if wary is bridge else wary.start,
-        )
-        settle(policy, exact=Reader(bridge))
-        if wary is not bridge:
-            settle(policy, wary=Reader(wary))
-
+            bridges, steps = self._climb(_surveyed(groups), _Meter(run, history))
+            problems = pinned_legs(groups, bridges)
+            policies = [
+                policy_of(*leg, self.tolerance, self.dtype, self.device)
+                for leg in zip(problems, bridges, steps, strict=True)
+            ]
+        layout, miss = bridges[0].chain.layout, max(bridge.miss for bridge in bridges)
         diagnostics = {key: value for key, value in history[-1].items() if "mean_field" in key}
-        diagnostics |= {"spacing": layout.mesh.spacing, "source_error": bridge.miss}
-        if not bridge.miss < max(_DIVERGED, 2 * self.tolerance):
+        diagnostics |= {"spacing": layout.mesh.spacing, "source_error": miss}
+        if not miss < max(_DIVERGED, 2 * self.tolerance):
             diagnostics["diverged"] = 1.0
         if layout.temperature > 1:
             factor = diagnostics["noise_factor"] = layout.temperature**0.5
@@ -102,67 +104,88 @@ class GridSolver(Solver):
                 f"the mesh cannot resolve so little noise, so the densities are those of "
                 f"{factor:.3g} times sigma; the paths still join the ends. For the exact "
                 "optimum, give the problem more steps or GridSolver a smaller spacing",
-                stacklevel=3,
+                stacklevel=4,
             )
-        diagnostics["seconds"] = time.perf_counter() - began
-        return Solution(problem, policy, steps, "GridSolver", history, diagnostics)
+        seconds, found = time.perf_counter() - began, {name: list[Solution]() for name in groups}
+        for bridge, policy in zip(bridges, policies, strict=True):
+            legs = found[bridge.chain.group]  # the first of them holds the record of all
+            records = [] if legs else history, diagnostics | {"seconds": seconds * (not legs)}
+            legs.append(Solution(policy.problem, policy, policy.steps, "GridSolver", *records))
+        return found
 
-    def _climb(
-        self, problem: Problem, run: Run, history: list[dict[str, float]]
-    ) -> tuple[Bridge, int]:
+    def _climb(self, legs: list[_Leg], meter: "_Meter") -> tuple[list[Bridge], list[int]]:
         """Solve from the coarsest mesh to the finest; start again if the crowd needs more space."""
-
-        seen = survey(problem, sum(problem.clock(problem.steps or sizing.USUAL_STEPS).variance))
-        bridge, meter = None, _Meter(run, history)
+        bridges = None
         for _ in range(_MOST_GROWTHS):
-            finest, steps, seen = self._fit(problem, seen)
-            layouts = sizing.ladder(finest.layout, seen)
-            for done, layout in enumerate(layouts):
-                is_hot = layout.temperature > finest.layout.temperature
-                is_dear = 8 * layout.work > finest.layout.work
+            finest, steps, legs = self._fit(legs)
+            rungs = sizing.ladder([c.layout for c in finest], [leg.survey for leg in legs])
+            for done, rung in enumerate(rungs):
+                is_hot = rung[0].temperature > rungs[-1][0].temperature
+                is_dear = 8 * _work(rung) > _work(rungs[-1])
                 tolerance = max(self.tolerance, _ROUGH * (is_hot and is_dear))
                 try:
-                    chain = finest if layout is finest.layout else Chain(problem, layout)
-                    tell = partial(meter.tell, layouts, done, tolerance)
-                    bridge = _solve_on(chain, bridge, tolerance, tell)
+                    chains = finest if rung is rungs[-1] else _chains(legs, rung)
+                    tell = partial(meter.tell, rungs, done, tolerance)
+                    bridges = _solve_on(chains, bridges, tolerance, tell)
                 except Unreachable:
-                    if layout is finest.layout:
+                    if rung is rungs[-1]:
                         raise
                     continue  # a coarse mesh may close a door
-                telling = not is_hot and bridge.miss < _DIVERGED
-                if telling and (wider := refinement.outgrown(bridge, seen)):
-                    seen = wider
-                    break
-                if chain is finest:
-                    run.callback(Progress(100, 100, history[-1]))
-                    return bridge, steps
+                if not is_hot and max(bridge.miss for bridge in bridges) < _DIVERGED:
+                    wider = [*map(refinement.outgrown, bridges, (leg.survey for leg in legs))]
+                    if any(wider):
+                        pairs = zip(legs, wider, strict=True)
+                        legs = [leg._replace(survey=new or leg.survey) for leg, new in pairs]
+                        break
+                if chains is finest:
+                    meter.run.callback(Progress(100, 100, meter.history[-1]))
+                    return bridges, steps
         raise ValueError(
             "the crowd outruns every mesh: check that no cost or drift draws it away without bound"
         )
 
-    def _fit(self, problem: Problem, seen: Survey) -> tuple[Chain, int, Survey]:
-        """The finest chain, with the clock's steps. Its mesh leaves nobody without a way."""
-        fault = None
+    def _fit(self, legs: list[_Leg]) -> tuple[list[Chain], list[int], list[_Leg]]:
+        """The finest chains, with their clocks' steps. Their mesh leaves nobody without a way."""
+        low = np.min([leg.survey.low for leg in legs], 0)
+        high = np.max([leg.survey.high for leg in legs], 0)
+        legs, fault = [_resurveyed(leg, low=low, high=high) for leg in legs], None
         for _ in range(_MOST_ROUNDS):
-            spacing = self.spacing or sizing.default_spacing(problem, seen)
-            steps, margin = sizing.clock_steps(problem, seen, spacing), self.margin
-            if margin is None:
-                margin = sizing.default_margin(problem, seen, spacing, steps)
-            layout = sizing.finest_layout(problem, seen, spacing, steps, margin)
-            if (needed := sizing.gigabytes(problem, layout)) > self.memory:
+            spacing = self.spacing or min(
+                sizing.default_spacing(leg.problem, leg.survey) for leg in legs
+            )
+            mesh = Mesh.over(low, high, spacing)
+            steps = [sizing.clock_steps(leg.problem, leg.survey, spacing) for leg in legs]
+            layouts = self._layouts(legs, mesh, steps)
+            needed = sum(map(sizing.gigabytes, (leg.problem for leg in legs), layouts))
+            if needed > self.memory:
                 raise ValueError(
-                    f"a grid of {' x '.join(map(str, layout.mesh.shape))} nodes, {spacing:.3g} "
-                    f"apart, at {layout.steps} steps needs {needed:.3g} GiB of memory, more than "
-                    f"the limit of {self.memory:g}; give GridSolver a larger spacing or more memory"
-                    + (f". On a coarser grid, {fault}" if fault else "")
+                    f"a grid of {' x '.join(map(str, mesh.shape))} nodes, {spacing:.3g} apart, at "
+                    f"{sum(layout.steps for layout in layouts)} steps needs {needed:.3g} GiB of "
+                    f"memory, more than the limit of {self.memory:g}; give GridSolver a larger "
+                    "spacing or more memory" + (f". On a coarser grid, {fault}" if fault else "")
                 )
-            chain = Chain(problem, layout)
-            if not (fault := stranded(chain.domain, seen.ends, chain.domain.parts)):
-                return chain, steps, seen
-            seen = replace(seen, half_width=seen.half_width / 2)
+            chains = _chains(legs, layouts)
+            pairs = zip(chains, legs, strict=True)
+            faults = (stranded(c.domain, leg.survey.ends, c.domain.parts) for c, leg in pairs)
+            if not (fault := next(filter(None, faults), None)):
+                return chains, steps, legs
+            legs = [_resurveyed(leg, half_width=leg.survey.half_width / 2) for leg in legs]
         raise Unreachable(
             f"the target cannot be reached on this grid: {fault}. Lower GridSolver's spacing"
         )
+
+    def _layouts(self, legs: list[_Leg], mesh: Mesh, steps: list[int]) -> list[Layout]:
+        cases = [
+            (leg.problem, leg.survey, mesh.spacing, n) for leg, n in zip(legs, steps, strict=True)
+        ]
+        temperature = max(sizing.least_temperature(*case) for case in cases)
+        margins = [
+            sizing.default_margin(*case) if self.margin is None else self.margin for case in cases
+        ]
+        return [
+            sizing.finest_layout(leg.problem, leg.survey, mesh, n, margin, temperature)
+            for leg, n, margin in zip(legs, steps, margins, strict=True)
+        ]
 
 
 @dataclass
@@ -174,40 +197,56 @@ class _Meter:
     percent: int = 0
 
     def tell(
-        self, layouts: list[Layout], done: int, tolerance: float, figures: dict[str, float]
+        self, rungs: list[list[Layout]], done: int, tolerance: float, figures: dict[str, float]
     ) -> None:
-        stage = {"stage": len(self.history), "spacing": layouts[done].mesh.spacing}
+        stage = {"stage": len(self.history), "spacing": rungs[done][0].mesh.spacing}
         self.history.append(stage | figures)
         # The error falls geometrically from 2, which is the most that it can be.
         error = min(max(tolerance, figures["source_error"]), 2)
         within = math.log(2 / error) / math.log(1 + 2 / tolerance)
-        works = [layout.work for layout in layouts]
+        works = [_work(rung) for rung in rungs]
         share = (sum(works[:done]) + within * works[done]) / sum(works)
         self.percent = max(self.percent, int(95 * share))
         self.run.callback(Progress(self.percent, 100, self.history[-1]))
 
 
-def _solve_on(chain: Chain, earlier: Bridge | None, tolerance: float, tell: Tell) -> Bridge:
-    y, field = refinement.first_guess(chain, earlier)
-    if chain.problem.uses_population and field is not None:
-        return Bridge(chain, *iteration.settle(chain, y, field, tolerance, tell), extend=True)
-    return _balanced(chain, y, field, earlier, tolerance, tell)
+def _refuse_unfit(problem: Problem) -> None:
+    if problem.dim > 2:
+        raise ValueError(
+            f"GridSolver works in one or two dimensions, not {problem.dim}; use FBSDESolver"
+        )
+    if not problem.is_brownian:
+        raise ValueError("this solver needs one sigma for all the axes")
 
 
-def _balanced(
-    chain: Chain,
-    y: Array,
-    field: Array | None,
-    earlier: Bridge | None,
-    tolerance: float,
-    tell: Tell,
-) -> Bridge:
-    """Iterate only where the crowd is; the sweeps over all nodes then show if that was enough."""
-    for tries in range(_MOST_ROUNDS, 0, -1):
-        steps = refinement.near(chain, earlier) if earlier and tries > 1 else None
-        start = iteration.balance(chain, y, field, steps, tolerance, tell)
-        earlier = bridge = Bridge(chain, start, field, extend=True)
-        if bridge.miss < 2 * tolerance:
-            break
-        y = bridge.first_y
-    return bridge
+def _surveyed(groups: Mapping[str, Problem]) -> list[_Leg]:
+    legs = []
+    for name, problem in groups.items():
+        seen = None
+        for start, leg in zip(problem.constraints, problem.legs, strict=False):
+            seen = survey(leg, sum(leg.clock(leg.steps or sizing.USUAL_STEPS).variance), seen)
+            legs.append(_Leg(name, start.time, leg, seen))
+    return legs
+
+
+def _resurveyed(leg: _Leg, **changes: Any) -> _Leg:
+    return leg._replace(survey=replace(leg.survey, **changes))
+
+
+def _chains(legs: list[_Leg], layouts: list[Layout]) -> list[Chain]:
+    pairs = zip(legs, layouts, strict=True)
+    return [Chain(leg.problem, layout, leg.group, leg.begins) for leg, layout in pairs]
+
+
+def _work(layouts: list[Layout]) -> int:
+    return sum(layout.work for layout in layouts)
+
+
+def _solve_on(
+    chains: list[Chain], earlier: list[Bridge] | None, tolerance: float, tell: Tell
+) -> list[Bridge]:
+    before: Sequence[Bridge | None] = earlier or [None] * len(chains)
+    guesses = list(map(refinement.first_guess, chains, before))
+    if chains[1:] or chains[0].reacts or not chains[0].problem.is_pinned:
+        return iteration.settle(chains, guesses, tolerance, tell)
+    return [refinement.balanced(chains[0], guesses[0], before[0], tolerance, tell)]

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,11 +11,11 @@ from tdcfm.geometry import OccupancyMap
 from tdcfm.geometry.shape import Union
 from tdcfm.marginals.empirical import MOST_ATOMS, Samples
 from tdcfm.problem import Problem
-from tdcfm.solvers.grid.domain import Domain
-from tdcfm.solvers.grid.ends import PointCloud, Unreachable, stranded
+from tdcfm.solvers.grid.domain import Domain, enclosure
+from tdcfm.solvers.grid.ends import SURVEY_DRAWS, PointCloud, Unreachable, stranded
 from tdcfm.solvers.grid.mesh import Array, Mesh
+from tdcfm.solvers.grid.scouting import scout, well_width
 
-_DRAWS = 1 << 14
 _FIRST_NODES, _SEARCHED_NODES, _MOST_NODES = 20_000, 320_000, 2_500_000
 _WIDEST = 8.0  # times the ends' box, in search of a way round walls of unknown extent
 _OUTLYING = 0.0025  # of an end, on each side: leaving it out costs the default tolerance
@@ -49,9 +49,21 @@ class Survey:
     berth: float
 
 
-def survey(problem: Problem, variance: float) -> Survey:
-    """Look over a problem whose noise has `variance` in all. Refuse it if walls bar the way."""
-    ends, low, high, pad = _ends_and_box(problem, variance)
+def survey(problem: Problem, variance: float, before: Survey | None = None) -> Survey:
+    """Look over a leg whose noise has `variance` in all. Refuse it if walls bar the way.
+
+    `before` is the survey of the leg that leads to this one.
+    """
+    source, target = problem.constraints
+    if before and not source.is_hard:
+        ends = [replace(before.ends[1], end=source)]
+    else:
+        ends = [PointCloud.of(problem, source, SURVEY_DRAWS)]
+    if target.is_hard:
+        ends.append(PointCloud.of(problem, target, SURVEY_DRAWS))
+    else:
+        ends.append(scout(problem, ends[0], variance))
+    ends, low, high, pad = _ends_and_box(problem, ends, variance)
     half_width, points = math.inf, [end.points for end in ends]
     levels = np.linspace(0.001, 0.999, 200)
     gaps = np.subtract(*(end.quantiles(levels) for end in ends))
@@ -67,7 +79,7 @@ def survey(problem: Problem, variance: float) -> Survey:
         high = origin + cell * np.ceil((high - origin) / cell - 1e-6)
         if all(wall.shape is cells for wall in problem.walls):  # no passage is under a cell wide
             half_width = max(half_width, cell / 2 - max(wall.clearance for wall in problem.walls))
-    detail, berth = _detail(ends[1], spreads[1]), _berth(problem, ends[1])
+    detail, berth = _detail(problem, ends[1], spreads[1], variance), _berth(problem, ends[1])
     return Survey(low, high, pad, length, half_width, spreads, variance, ends, cell, detail, berth)
 
 
@@ -81,24 +93,23 @@ def _cells(problem: Problem) -> OccupancyMap | None:
 
 
 def _ends_and_box(
-    problem: Problem, variance: float
+    problem: Problem, ends: list[PointCloud], variance: float
 ) -> tuple[list[PointCloud], Array, Array, float]:
     """Points of both ends, the box round them, and the space that it leaves on each side."""
-    ends = [PointCloud.of(problem, end, _DRAWS) for end in problem.constraints]
     corners = np.concatenate([end.quantiles(np.array([_OUTLYING, 1 - _OUTLYING])) for end in ends])
     far = _FAR * (np.ptp(corners, axis=0).max() + 4 * math.sqrt(variance))
     ends = [_without_outliers(end, corners.min(0) - far, corners.max(0) + far) for end in ends]
     points = np.concatenate([end.points for end in ends])
     low, high = points.min(0), points.max(0)
     pad = max(2 * math.sqrt(variance), 0.04 * float((high - low).max()))
-    outer_low, outer_high = _enclosure(problem)
+    outer_low, outer_high = enclosure(problem)
     return ends, np.maximum(low - pad, outer_low), np.minimum(high + pad, outer_high), pad
 
 
 def _without_outliers(cloud: PointCloud, low: Array, high: Array) -> PointCloud:
     """The points in a box. Only a target's few strays, or a density's last tail, may be lost."""
     outside = ~cloud.within(low, high)
-    if not outside.any():
+    if not (cloud.end.is_hard and outside.any()):
         return cloud
     fault = f"{cloud.naming(outside)} lies too far from the rest for one mesh to hold both"
     share = cloud.weights[outside].sum()
@@ -112,8 +123,10 @@ def _without_outliers(cloud: PointCloud, low: Array, high: Array) -> PointCloud:
     return cloud.only(~outside)
 
 
-def _detail(cloud: PointCloud, spread: float) -> float:
+def _detail(problem: Problem, cloud: PointCloud, spread: float, variance: float) -> float:
     """The width of an end's finest structure: the gap between atoms, or a mode's deviation."""
+    if not cloud.end.is_hard:
+        return well_width(problem, cloud, variance)
     marginal, x = cloud.end.marginal, torch.from_numpy(cloud.points[:256])
     if cloud.end.atoms is not None:
         return cloud.end.atoms.spacing
@@ -133,14 +146,15 @@ def _berth(problem: Problem, cloud: PointCloud) -> float:
     """How far from walls to keep out of every atom of an end stays, or most of its density."""
     x = torch.from_numpy(cloud.points).to(problem.dtype)
     distances = problem.free_space.keep_out.distance(cloud.end.time, x).sort().values
-    return max(float(distances[0 if cloud.is_atomic else int(_CROWDED * len(x))]), 0.0)
+    share = _CROWDED if cloud.end.is_hard else 0.5  # scouts do not know that noise shuns walls
+    return max(float(distances[0 if cloud.is_atomic else int(share * len(x))]), 0.0)
 
 
 def _explore(
     problem: Problem, ends: list[PointCloud], low: Array, high: Array, pad: float
 ) -> tuple[Array, Array, float, float]:
     """The box that holds the shortest ways, the longest of those, and their half-width."""
-    outer_low, outer_high = _enclosure(problem)
+    outer_low, outer_high = enclosure(problem)
     if np.prod(outer_high - outer_low) < 6 * np.prod(high - low):
         low, high = outer_low, outer_high  # so that agents may start anywhere on a small map
     domain, marks = _connect(problem, ends, low, high)
@@ -179,23 +193,11 @@ def _explore(
     return low, high, float(lengths[np.isfinite(lengths)].max()), half_width
 
 
-def _enclosure(problem: Problem) -> tuple[Array, Array]:
-    """The box outside which fixed walls block everything; it may be infinite."""
-    low, high = np.full(problem.dim, -np.inf), np.full(problem.dim, np.inf)
-    for wall in problem.free_space.still.walls:
-        if (bounds := wall.shape.bounds) is not None:
-            a, b = bounds
-            beyond = torch.cartesian_prod(*torch.stack([2 * a - b, 2 * b - a], 1))
-            if wall.shape.contains(beyond.reshape(-1, problem.dim).to(problem.dtype)).all():
-                low, high = np.maximum(low, a.numpy()), np.minimum(high, b.numpy())
-    return low, high
-
-
 def _connect(
     problem: Problem, ends: list[PointCloud], low: Array, high: Array, spacing: float | None = None
 ) -> tuple[Domain, list[Array]]:
     """Widen and refine a mesh until it joins the ends; return it and the nodes under each end."""
-    outer_low, outer_high = _enclosure(problem)
+    outer_low, outer_high = enclosure(problem)
     known = [wall.shape.bounds for wall in problem.walls if wall.shape.bounds is not None]
     corners = np.array([low, high, *(corner.numpy() for pair in known for corner in pair)])
     widest = _WIDEST * (high - low).max() + 2 * np.ptp(corners, axis=0).max()

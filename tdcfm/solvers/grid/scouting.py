@@ -1,0 +1,179 @@
+"""Where a crowd goes when its end is free, roughly: enough to lay a mesh over the journey.
+
+A Brownian agent from x ends at y with a probability in proportion to exp(−g(y) − d(x, y)² / 2v),
+where g is the end's cost, v the noise's variance and d the length of the way round the walls.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tdcfm.density.population import Population, Surrounded
+from tdcfm.marginals import Relaxed
+from tdcfm.problem import Problem
+from tdcfm.sde import integrate
+from tdcfm.solvers.grid.crowd import even_crowd
+from tdcfm.solvers.grid.domain import Domain, enclosure
+from tdcfm.solvers.grid.ends import SURVEY_DRAWS, PointCloud, log_attraction
+from tdcfm.solvers.grid.mesh import Array, Mesh
+
+_NODES, _MOST_NODES = 1 << 16, 1 << 20  # of a lattice; the most in search of a door
+_SCOUTS = 12  # starts that stand for all
+_FARTHEST = 500.0  # deviations of the noise: a straight way that long costs 125,000 nats
+_UNLIKELY = 12.0  # nats dearer than the best end
+_DETOUR = 2.0  # times the best way: so far may walls, other costs and the crowd send an agent
+_RIVALS = 0.01  # the share of a cloud that marks the next best ends
+
+
+def scout(problem: Problem, starts: PointCloud, variance: float) -> PointCloud:
+    """Points that stand for the crowd at the free end of a leg, given those at its start."""
+    end, random = problem.constraints[-1], np.random.default_rng(0)
+    x = starts.points[random.choice(len(starts.points), 1024, p=_shares(starts.weights))]
+    x = _drifted(problem, np.concatenate([x, starts.points[:256]]))
+    pad = math.sqrt(2 * _UNLIKELY * variance)
+    low, high = x.min(0) - pad, x.max(0) + pad
+    crowd = even_crowd(np.array([low, high]), problem.dtype)
+    if isinstance(end.end, Relaxed):
+        # The crowd's own entropy is then part of the cost, which acts as more noise.
+        wanted, variance = PointCloud.of(problem, end).points, (1 + end.end.weight) * variance
+        low, high = np.vstack([low, wanted - pad]).min(0), np.vstack([high, wanted + pad]).max(0)
+    else:
+        low, high = _worth_going(problem, low, high, x, variance, crowd)
+
+    nodes = _NODES
+    while True:
+        domain = Domain(problem, _lattice(problem, *_with_walls(problem, low, high), nodes), 0.0)
+        gain = np.where(
+            domain.open, log_attraction(problem, end, domain.mesh.points, crowd), -np.inf
+        )
+        scouts, shares, lengths = _scouts(domain, x)
+        odds = gain - lengths**2 / (2 * variance)
+        straight = np.linalg.norm(domain.mesh.points.numpy() - scouts[:, None], axis=2)
+        cut_off = np.where(np.isinf(lengths), gain - straight**2 / (2 * variance), -np.inf)
+        # A better end behind walls may have a door that this lattice is too coarse to show.
+        if nodes >= _MOST_NODES or not (cut_off.max(1) > odds.max(1) + 1).any():
+            break
+        nodes *= 4
+    if (lost := odds.max(1) < -1e20).any():
+        raise ValueError(
+            f"the {end.name} cannot be reached: walls cut the {starts.end.name} off from it near "
+            f"{np.round(scouts[lost.argmax()], 3).tolist()}. Open a way, or widen the {end.name}"
+        )
+    regret = odds.max(1, keepdims=True) - odds
+    chances = shares @ _shares(np.exp(-regret))
+    if _has_other_costs(problem):
+        travel = np.take_along_axis(lengths, odds.argmax(1)[:, None], 1) ** 2 / (2 * variance)
+        rivals = _local_minima(
+            domain.mesh, (regret / (_UNLIKELY + (_DETOUR**2 - 1) * travel)).min(0)
+        )
+        chances += _RIVALS * _shares(rivals)
+    chosen = random.choice(domain.mesh.size, SURVEY_DRAWS, p=_shares(chances))
+    points = domain.mesh.points.numpy()[chosen]
+    points = points + (random.random(points.shape) - 0.5) * domain.mesh.spacing
+    return PointCloud(end, points, np.full(len(points), 1 / len(points)))
+
+
+def well_width(problem: Problem, cloud: PointCloud, variance: float) -> float:
+    """The deviation of the wells that the crowd ends in, whether their sides are smooth or sheer.
+
+    It is a quarter of the way across, between the places that are 2 nats dearer.
+    """
+    x, crowd = cloud.points[:256], even_crowd(cloud.points, problem.dtype)
+    lengths = math.sqrt(variance) * np.geomspace(1e-3, 2, 64)
+    moves = np.multiply.outer(np.outer([-1, 1], lengths), np.eye(problem.dim))
+    level, beside = (
+        log_attraction(problem, cloud.end, torch.from_numpy(y.reshape(-1, problem.dim)), crowd)
+        for y in (x, x + moves[..., None, :])
+    )
+    dearer = beside.reshape(*moves.shape[:3], -1) < level - 2
+    reach = np.where(dearer, lengths[:, None, None], lengths[-1]).min(1)
+    return float(np.median(reach.sum(0).min(0))) / 4
+
+
+def _drifted(problem: Problem, x: Array) -> Array:
+    """Where the base drift alone carries points (n, d)."""
+    if not problem.dynamics.has_drift:
+        return x
+
+    def drift(t: float, x: Tensor) -> Tensor:
+        return problem.base_drift(t, x, Surrounded(Population(x), lambda name: None))
+
+    clock, starts = problem.clock(problem.steps or 400), torch.from_numpy(x).to(problem.dtype)
+    ends = integrate(drift, starts, clock, noise=False, times=[problem.horizon])[0]
+    return ends.double().numpy().clip(*enclosure(problem))
+
+
+def _worth_going(
+    problem: Problem, low: Array, high: Array, x: Array, variance: float, crowd: Population
+) -> tuple[Array, Array]:
+    """Widen a box to every place whose terminal cost may repay the way from the starts `x`."""
+    end, outer, points, gains = problem.constraints[-1], enclosure(problem), [], []
+    for level in range(math.ceil(math.log2(_FARTHEST / math.sqrt(2 * _UNLIKELY))) + 1):
+        reach = (2**level - 1) * math.sqrt(2 * _UNLIKELY * variance)
+        nodes = _lattice(problem, low - reach, high + reach, _NODES).points
+        nodes = nodes[~problem.blocked(end.time, nodes)]
+        try:
+            gains.append(log_attraction(problem, end, nodes, crowd))
+        except ValueError:
+            if not level:
+                raise
+            break  # the user's function overflows this far out
+        points.append(nodes.numpy())
+        if (low - reach <= outer[0]).all() and (high + reach >= outer[1]).all():
+            break
+    y, gain = np.concatenate(points), np.concatenate(gains)
+    gaps = np.stack([x.min(0) - y, y - x.max(0)])
+    nearest = np.square(gaps.max(0).clip(0)).sum(1) / (2 * variance)
+    farthest = np.square(np.abs(gaps).max(0)).sum(1) / (2 * variance)
+    good = y[gain - nearest / _DETOUR**2 > (gain - farthest).max() - _UNLIKELY / _DETOUR**2]
+    pad = np.ptp(np.vstack([good, x]), axis=0).max() / 32  # a few cells of their lattice
+    return np.minimum(low, good.min(0) - pad), np.maximum(high, good.max(0) + pad)
+
+
+def _with_walls(problem: Problem, low: Array, high: Array) -> tuple[Array, Array]:
+    """A box that also holds the ways round the walls in it."""
+    corners, size = [low, high], (high - low).max()
+    for wall in problem.free_space.still.walls:
+        if (bounds := wall.shape.bounds) is not None:
+            corners += [bounds[0].numpy() - size / 16, bounds[1].numpy() + size / 16]
+    far = 2 * _DETOUR * size
+    return np.min(corners, 0).clip(low - far), np.max(corners, 0).clip(None, high + far)
+
+
+def _lattice(problem: Problem, low: Array, high: Array, nodes: int) -> Mesh:
+    low, high = (corner.clip(*enclosure(problem)) for corner in (low, high))
+    return Mesh.over(low, high, (np.prod(high - low) / nodes) ** (1 / problem.dim))
+
+
+def _scouts(domain: Domain, x: Array) -> tuple[Array, Array, Array]:
+    """Farthest-point samples of the starts, their shares, and their ways' lengths to every node."""
+    own, rows, lengths = domain.node_of(x), [0], list[Array]()
+    while True:
+        lengths.append(domain.ways(np.arange(domain.mesh.size) == own[rows[-1]])[0])
+        apart = np.array([length[own] for length in lengths])
+        farthest = apart.min(0).max()
+        if not farthest or (len(rows) >= _SCOUTS and np.isfinite(farthest)):
+            shares = np.bincount(apart.argmin(0), minlength=len(rows)) / len(x)
+            return x[rows], shares, np.array(lengths)
+        rows.append(int(apart.min(0).argmax()))
+
+
+def _local_minima(mesh: Mesh, values: Array) -> Array:
+    """Which nodes are lower than their neighbours, and lower than 1."""
+    from scipy.ndimage import minimum_filter
+
+    lowest = minimum_filter(values.reshape(mesh.shape), 5, mode="constant", cval=-1).ravel()
+    return np.asarray((values <= lowest) & (values < 1) | (values == 0))
+
+
+def _has_other_costs(problem: Problem) -> bool:
+    end = problem.constraints[-1]
+    return (
+        not problem.has_only_walls or bool(problem.free_space.moving.walls) or end.uses_population
+    )
+
+
+def _shares(weights: Array) -> Array:
+    return np.asarray(weights / weights.sum(-1, keepdims=True))
