@@ -74,6 +74,12 @@ class GaussianMixture:
         parts = [normalised(self.joint(part))[1] for part, _ in self._chunks(x, None)]
         return torch.cat(parts, -1).clamp_min(-1e20).to(x)
 
+    def sample(self, n: int) -> Tensor:
+        """n points (n, d) of a single mixture."""
+        rows = self.log_weights.exp().multinomial(n, replacement=True)
+        noise = torch.randn(n, self.means.shape[1], 1, dtype=self.means.dtype)
+        return self.means[rows] + (torch.linalg.cholesky(self.covariances)[rows] @ noise)[..., 0]
+
     def joint(self, x: Tensor) -> Tensor:
         """log(w_k N(x; m_k, S_k)), (..., k, n)."""
         return self._coefficients @ self._monomials(x)

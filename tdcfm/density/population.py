@@ -16,6 +16,7 @@ Kernel = Callable[[Tensor], Tensor]
 
 MESH_CELLS = {1: 512, 2: 64, 3: 24}  # along each axis
 PARTNERS = 128  # that stand for the crowd where a mesh would be too large
+FAR_PARTNERS = 8  # and from beyond the mesh, where little but its moments shows
 KEY_INSTANTS = 7  # at which a density's components are searched for; the others borrow theirs
 
 
@@ -71,25 +72,40 @@ class Population:
         """The mean (n,) of kernel(x - y) over the crowd's y; `kernel` maps (m, d) to (m,)."""
         dim = x.shape[-1]
         if dim not in MESH_CELLS:
-            partners = self.particles[..., None, :PARTNERS, :].to(x)
-            chunks = x.split(max(1, 2**20 // partners.numel()), -2)
-            gaps = (chunk[..., None, :] - partners for chunk in chunks)
-            means = [kernel(gap.reshape(-1, dim)).reshape(gap.shape[:-1]).mean(-1) for gap in gaps]
-            return torch.cat(means, -1)
+            return _mean_over(kernel, x, self._partners(PARTNERS).to(x))
         mesh = self.remember(kernel, lambda: self._convolve(kernel))
         center, reach, field = (part.to(x) for part in mesh)
         where = ((x - center) / reach).flip(-1)
+        beyond = (where.abs() > 1 - 1 / MESH_CELLS[dim]).any(-1)
         if dim == 1:
             field, where = field[:, None], pad(where, (0, 1))
         where = where.reshape(len(field), *[1] * (field.ndim - 2), *where.shape[-2:])
         found = grid_sample(field[:, None], where, padding_mode="border", align_corners=False)
-        return found.reshape(x.shape[:-1])
+        found, few = found.reshape(x.shape[:-1]), self._partners(FAR_PARTNERS).to(x)
+        if torch.compiler.is_exporting():
+            return _mean_over(kernel, x, few).where(beyond, found)
+        rows = beyond.nonzero().unbind(1)
+        if not len(rows[0]):
+            return found
+        return found.index_put(rows, _mean_over(kernel, x[rows][:, None], few[rows[:-1]])[:, 0])
 
     def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """`compute()`, worked out once for this crowd however many times it is asked for."""
         if key not in self._remembered:
             self._remembered[key] = compute()
         return self._remembered[key]
+
+    def _partners(self, count: int) -> Tensor:
+        """A few of the particles, moved so that they have the whole crowd's means and spreads."""
+
+        def matched() -> Tensor:
+            few = self.particles[..., :count, :]
+            (own, here), (due, there) = (
+                torch.var_mean(x, -2, correction=0, keepdim=True) for x in (few, self.particles)
+            )
+            return there + (few - here) * (due / own).nan_to_num(1, 1).sqrt()
+
+        return self.remember(count, matched)  # type: ignore[no-any-return]
 
     @cached_property
     def _remembered(self) -> dict[Hashable, Any]:
@@ -142,11 +158,11 @@ class Surrounded(Population):
     """A group's `own` crowd, from which `others(name)` are reached. None there means this one."""
 
     def __init__(self, own: Any, others: Callable[[str], Any]) -> None:
-        self._own, self._others = own, others
+        self.own, self._others = own, others
 
     @property
     def particles(self) -> Any:  # type: ignore[override]
-        return self._own.particles
+        return self.own.particles
 
     def __getitem__(self, rows: int | list[int]) -> Population:
         return self._mapped(lambda crowd: crowd[rows])
@@ -159,19 +175,30 @@ class Surrounded(Population):
         return self._mapped(lambda crowd: crowd.leading(dim))
 
     def log_density(self, x: Tensor) -> Any:
-        return self._own.log_density(x)
+        return self.own.log_density(x)
 
     def average(self, kernel: Kernel, x: Tensor) -> Any:
-        return self._own.average(kernel, x)
+        return self.own.average(kernel, x)
 
     def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
-        return self._own.remember(key, compute)
+        return self.own.remember(key, compute)
 
     def _mapped(self, part: Callable[[Any], Any]) -> Population:
         def others(name: str) -> Any:
             return (other := self._others(name)) and part(other)
 
-        return Surrounded(self._own and part(self._own), others)
+        return Surrounded(self.own and part(self.own), others)
+
+
+def _mean_over(kernel: Kernel, x: Tensor, partners: Tensor) -> Tensor:
+    """Of kernel(x - y), for points (..., m, d) and partners (..., k, d)."""
+    partners = partners[..., None, :, :]
+    chunks = (
+        [x] if torch.compiler.is_exporting() else x.split(max(1, 2**20 // partners.numel()), -2)
+    )
+    gaps = (chunk[..., None, :] - partners for chunk in chunks)
+    means = [kernel(gap.flatten(0, -2)).reshape(gap.shape[:-1]).mean(-1) for gap in gaps]
+    return torch.cat(means, -1)
 
 
 def _smooth_fit(particles: Tensor) -> GaussianMixture:

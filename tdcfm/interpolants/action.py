@@ -5,7 +5,6 @@ Paths here are (instants, d, n): with the long axis last, torch works on them mu
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +15,8 @@ from tdcfm.geometry.shape import length
 from tdcfm.interactions import Obstacle
 from tdcfm.interactions.safety import TIGHT, margin
 from tdcfm.interpolants.base import Scene
+from tdcfm.interpolants.blocks import Blocks
+from tdcfm.interpolants.targets import drift_targets
 from tdcfm.support.times import at_times
 
 SMOOTH_INSTANTS = 18
@@ -93,11 +94,14 @@ class Action:
         self.smooth = all(term.smooth for term in self.problem.fields.parts)
         # The trapezoid rule for F; a smooth F needs no more than a few of the instants.
         stride = max(len(self.dt) // SMOOTH_INSTANTS, 1) if self.smooth else 1
-        self.smooth &= not self.problem.dynamics.has_drift
+        self.smooth &= not self.has_drift
         self.sampled = list(range(stride, len(self.dt), stride))
         marks = self.times[[0, *self.sampled, -1]].to(like)
         self.shares = ((marks[2:] - marks[:-2]) / 2)[:, None]
-        self.has_fields = bool(self.problem.fields.parts) or self.problem.dynamics.has_drift
+        #: The rule's weights at the first and the last instant, for ends that move.
+        halves = marks.diff() / 2 * bool(self.problem.fields.parts)
+        self.end_shares = float(halves[0]), float(halves[-1])
+        self.has_fields = bool(self.problem.fields.parts) or self.has_drift
         #: The rows at which F or f may read the crowd, and the crowd at those instants.
         everywhere = self.problem.dynamics.uses_population
         self.crowd_rows = list(range(len(self.dt))) if everywhere else self.sampled
@@ -105,8 +109,37 @@ class Action:
         self._field_cost = AtAllTimes(
             self.problem.field_cost, *(t.uses_population for t in self.problem.fields.parts)
         )
-        dynamics = self.problem.dynamics
-        self._drift = AtAllTimes(partial(at_times, dynamics.drift), dynamics.uses_population)
+        self._drift = AtAllTimes(self._unchecked_drift, self.problem.dynamics.uses_population)
+
+    @property
+    def has_drift(self) -> bool:
+        """Whether f has a part that the Gaussian proposals leave out."""
+        return self.problem.dynamics.has_drift
+
+    def blocks(self, pins: list[int]) -> Blocks:
+        """The proposals' law between some of the rows."""
+        return Blocks(pins, self.elapsed)
+
+    def innovation(self, starts: Tensor, ends: Tensor) -> Tensor:
+        """What the proposals' noise does in each step (steps, d, n)."""
+        return ends - starts
+
+    def weighed(self, vectors: Tensor) -> Tensor:
+        """Vectors (steps, d, n) times the precision of that noise."""
+        return vectors / self.variance
+
+    def carried(self, starts: Tensor) -> Tensor:
+        """How far f carries each step (steps, d, n), beyond the proposals' mean."""
+        return self.drift(starts) * self.dt[..., None]
+
+    def kinetic(self, x: Tensor) -> Tensor:
+        """Minus the log-density (steps, n) of each step under the proposals' law."""
+        noise = self.innovation(x[:-1], x[1:])
+        return (noise * self.weighed(noise)).sum(1) / 2
+
+    def targets(self, x: Tensor, slope: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Regression targets (instants, d, n) for the forward and the backward drift."""
+        return drift_targets(self, x, slope)
 
     def obstacles(self, x: Tensor) -> Tensor:
         """What each step (steps, n) pays to the obstacles."""
@@ -138,11 +171,12 @@ class Action:
                 crowd = crowd if crowd is None or self.crowd_rows is rows else crowd[rows]
                 paid = self._field_cost(self.times[rows], starts[rows].mT, crowd)
                 cost[rows] = paid * self.shares
-            if self.problem.dynamics.has_drift:
+            if self.has_drift:
                 # Girsanov's theorem: the log-odds of a step without f against with it.
-                carried = self.drift(starts) * self.dt[..., None]
-                cost = cost + (carried * (carried / 2 + starts - x[1:]) / self.variance).sum(1)
-                arriving = (carried.detach() / -self.variance).nan_to_num_(0, 0, 0)
+                carried = self.carried(starts)
+                pull = self.weighed(carried)
+                cost = cost + (pull * (carried / 2 - self.innovation(starts, x[1:]))).sum(1)
+                arriving = pull.detach().neg().nan_to_num_(0, 0, 0)
             leaving = torch.zeros_like(starts)
             if cost.requires_grad:
                 (leaving,) = torch.autograd.grad(cost.sum(), starts, materialize_grads=True)
@@ -159,8 +193,8 @@ class Action:
         """What each step (steps, n) costs more if it ends where its `partner`'s does."""
         starts, ends = x[:-1], x[1:]
         others = ends.gather(2, partner[:, None].expand_as(ends))
-        if self.problem.dynamics.has_drift:
-            starts = starts + self.drift(starts) * self.dt[..., None]
+        if self.has_drift:
+            starts = starts + self.carried(starts)
         gaps = (others - starts).square() - (ends - starts).square()
         extra = gaps.sum(1) / (2 * self.variance[:, 0])
         for obstacle in self.problem.obstacles:
@@ -170,6 +204,9 @@ class Action:
             )
             extra -= self._crossing(obstacle, x[:-1], ends, distance[:-1], distance[1:])
         return extra
+
+    def _unchecked_drift(self, t: Any, x: Tensor, crowd: Any) -> Any:
+        return at_times(self.problem.dynamics.drift, t, x, self.problem.surrounded(t, crowd))
 
     def _depth(self, wall: Obstacle, distance: Tensor) -> Tensor:
         """How many step noises inside the wall's margin each step (steps, n) starts."""
@@ -215,7 +252,8 @@ class Action:
 def stiffness(scene: Scene, paths: Tensor) -> float:
     """The fastest rate at which f pulls neighbours together or apart, between the paths' ends."""
     problem = scene.problem
-    if not problem.dynamics.has_drift or problem.dynamics.uses_population:
+    rough = problem.dynamics.has_drift and (problem.is_brownian or not problem.affine_drift.exact)
+    if not rough or problem.dynamics.uses_population:
         return 0.0
     shares = torch.linspace(0, 1, 17, dtype=torch.float64, device="cpu")
     x = paths[0, :64].lerp(paths[-1, :64], shares.to(paths)[:, None, None])

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from tdcfm.density.population import Population
 from tdcfm.problem import Problem
 from tdcfm.sde import Clock
+from tdcfm.sde.reference import LinearReference
 from tdcfm.support.processes import ProcessGroup
 
 CROWD_PARTICLES = 4096
@@ -31,6 +33,11 @@ class Scene:
     def elapsed(self, like: Tensor) -> Tensor:
         """The integral of sigma^2 up to each instant, (steps + 1,)."""
         return torch.tensor([0, *self.clock.variance], dtype=torch.float64).cumsum(0).to(like)
+
+    @cached_property
+    def reference(self) -> LinearReference:
+        """The Gaussian process of the noise and of the affine part of f, on this clock."""
+        return LinearReference(self.problem.affine_drift, self.clock)
 
     @property
     def crowd_size(self) -> int:

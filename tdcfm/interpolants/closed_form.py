@@ -52,8 +52,8 @@ class BrownianBridge(Interpolant):
 
 
 def _refuse_drift(interpolant: Interpolant, problem: Problem) -> None:
-    if problem.dynamics.has_drift:
+    if problem.dynamics.has_drift or not problem.is_brownian:
         raise ValueError(
-            f"{type(interpolant).__name__} ignores the base drift, so it is wrong for this "
-            "problem; use the default interpolant, TrajectoryOptimised()"
+            f"{type(interpolant).__name__} ignores the base drift and any matrix in sigma, so "
+            "it is wrong for this problem; use the default interpolant, TrajectoryOptimised()"
         )

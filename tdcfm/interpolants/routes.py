@@ -29,12 +29,12 @@ class RouteSurvey(NamedTuple):
     passage: float
 
 
-def find_routes(scene: Scene, x0: Tensor, x1: Tensor) -> Tensor:
+def find_routes(scene: Scene, x0: Tensor, x1: Tensor, strict: bool = True) -> Tensor:
     """Corners (corners, n, d) of a cheap way from each start to its end; corners may repeat.
 
-    Raises a ValueError for starts that lead to no end, and for ends to which no start leads.
+    If `strict`, raises a ValueError for starts that lead to no end, and ends that none leads to.
     """
-    return _routes(TravelCost(scene.problem, scene.steps, x0, x1), x0, x1)
+    return _routes(TravelCost(scene.problem, scene.steps, x0, x1), x0, x1, strict)
 
 
 def survey_routes(problem: Problem, x0: Tensor, x1: Tensor) -> RouteSurvey:
@@ -53,7 +53,7 @@ def survey_routes(problem: Problem, x0: Tensor, x1: Tensor) -> RouteSurvey:
     return RouteSurvey(journey, float(distance.amin(0).median()))
 
 
-def _routes(travel: TravelCost, starts: Tensor, ends: Tensor) -> Tensor:
+def _routes(travel: TravelCost, starts: Tensor, ends: Tensor, strict: bool = True) -> Tensor:
     x0, x1 = _clear(travel, starts), _clear(travel, ends)
     routes, cost, straight = torch.stack([x0, x1, x1]), travel(x0, x1), length(x1 - x0)
 
@@ -80,7 +80,7 @@ def _routes(travel: TravelCost, starts: Tensor, ends: Tensor) -> Tensor:
                 rows = cost.isinf().nonzero()[:, 0]
                 if len(rows) <= STRAGGLERS * len(x0):
                     break
-        if cost.isinf().any():
+        if strict and cost.isinf().any():
             _refuse_stranded(travel, x0, x1, cost.isinf(), axes)
     # A leg out of a clearance would take a step of its own, so it joins the next one.
     routes = torch.where((routes == x1).all(-1, keepdim=True), ends, routes)

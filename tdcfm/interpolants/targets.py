@@ -4,16 +4,20 @@ A step's displacement is an unbiased target, but a noisy one. Away from walls th
 martingale once the gradient of the action is taken out, so later steps can be averaged in too.
 """
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
 from tdcfm.geometry.shape import length
-from tdcfm.interpolants.action import Action
+
+if TYPE_CHECKING:
+    from tdcfm.interpolants.action import Action
 
 ROUGH_SHARE = 0.4  # least weight of a step's own displacement under a cost that may jump
 
 
-def drift_targets(action: Action, x: Tensor, slope: Tensor | None) -> tuple[Tensor, Tensor]:
+def drift_targets(action: "Action", x: Tensor, slope: Tensor | None) -> tuple[Tensor, Tensor]:
     """Targets for the forward and the backward drift; all are (instants, d, n)."""
     problem, scene = action.problem, action.scene
     distances = [obstacle.distance(action.times, x.mT).abs() for obstacle in problem.obstacles]

@@ -34,7 +34,8 @@ def mean_field_residual(solution: Solved, snapshots: dict[float, Tensor]) -> flo
             total += _of_cost(problem, t, x, assumed, one, other) / 4
         if problem.dynamics.uses_population:
             before, first, second = (problem.base_drift(t, x, c) for c in (assumed, one, other))
-            product = float(((first - before) * (second - before)).sum()) / len(x)
+            first, second = (solution.clock.unmixed(f - before) for f in (first, second))
+            product = float((first * second).sum()) / len(x)
             total += product / (2 * problem.dynamics.noise(t) ** 2)
     return abs(total) * problem.horizon / (len(snapshots) + 1)
 

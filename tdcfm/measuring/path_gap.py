@@ -39,11 +39,12 @@ def path_gap(work: Tensor, ends: list[PathEnd]) -> tuple[float, Tensor]:
     for features in zip(*map(_features, ends), strict=True):
         columns += [_standard(table) for table in features]
         for residual in _residuals(work, torch.cat(columns, 1)):
-            best = min(best, (_divergence(residual), residual), key=lambda pair: pair[0])
+            best = min(best, (divergence(residual), residual), key=lambda pair: pair[0])
     return best
 
 
-def _divergence(residual: Tensor) -> float:
+def divergence(residual: Tensor) -> float:
+    """E r + log E exp(−r)."""
     residual = residual.clamp_min(residual.quantile(LUCKIEST))
     return float(residual.mean() + (-residual).logsumexp(0)) - math.log(len(residual))
 

@@ -146,11 +146,11 @@ class PathStatistics(PathContacts):
         super().__call__(k, x, drift, x_next)
         problem, clock = self.solution.problem, self.solution.clock
         t, dt, noise = k * clock.dt, clock.dt, math.sqrt(clock.variance[k])
-        kick = (x_next - x).sub_(drift, alpha=dt).div_(noise)
+        kick = clock.unmixed((x_next - x).sub_(drift, alpha=dt)).div_(noise)
         own = base = self.base_drift(t, x)
         if self.solution.backward:  # the exact steps go the other way, and start where these end
             base = self.base_drift(min(t + dt, problem.horizon), x_next)
-        control, surplus = (drift - own) * (dt / noise), (drift - base) * (dt / noise)
+        control, surplus = (clock.unmixed(drift - f) * (dt / noise) for f in (own, base))
         self.control_cost += float(control.square().sum()) / (2 * len(x))
         self.log_ratio += dot(surplus, kick.add_(surplus, alpha=0.5)).cpu()
         if k:

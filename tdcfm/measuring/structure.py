@@ -1,7 +1,7 @@
 """The finest structure of an end, which the steps of a clock must resolve."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -24,6 +24,7 @@ class Structure:
 
     A `singular` end is made of points, or is flat. No noisy step can end exactly on it, and its
     widths are those of the gaps between the points, or of the directions that are not flat.
+    Where sigma is a matrix, a whole state's widths are in the noise's own coordinates.
     """
 
     typical: float
@@ -42,6 +43,19 @@ class Structure:
             density = end.marginal.density
         else:
             density = fit_density(problem.draw(end, min(draws, DRAWN_NUMBERS // problem.dim)))
+        found = cls._of_density(density)
+        if problem.is_brownian or end.marginal.dim < problem.dim:
+            return found
+        driven = cls._of_density(fit_density(problem.clock(1).unmixed(problem.draw(end, 2048))))
+        return replace(found, typical=driven.typical, finest=driven.finest)
+
+    @classmethod
+    def of_free_end(cls) -> "Structure":
+        """Nothing is asked there, so there is nothing to resolve."""
+        return cls(math.inf, math.inf, False, 1, None)
+
+    @classmethod
+    def _of_density(cls, density: EndDensity) -> "Structure":
         parts = _variances(density)
         least = FLAT * max(float(weights @ variances.amax(1)) for weights, variances in parts)
         typical = finest = math.inf

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from tdcfm.density.product import EndDensity, fit_density
+from tdcfm.marginals import TerminalCost
 from tdcfm.marginals.constraint import Constraint
 from tdcfm.measuring.crowd_gap import CrowdGap, crowd_gap
 from tdcfm.measuring.mean_field import mean_field_residual
@@ -30,6 +31,17 @@ class Gap(NamedTuple):
     clock: float
     mean_field: float
 
+    @classmethod
+    def of(cls, trials: list["Trial"], paths: float, final_crowd: float) -> "Gap":
+        """From the paths' divergence over all these legs, of which the clock explains a part."""
+        marks = (trial.statistics.marks for trial in trials)
+        clock = min(sum(last.step_error - first.step_error for first, last in marks), paths)
+        residual = sum(trial.mean_field_residual or 0.0 for trial in trials)
+        # With no cost, and no drift that needs a clock, the exact solution is of continuous time.
+        problem = trials[0].solution.problem
+        counted = 0.0 if problem.is_free or problem.is_gaussian else clock
+        return cls(paths - clock, final_crowd, counted, residual / 2)
+
 
 @dataclass(frozen=True, eq=False)
 class Trial:
@@ -40,12 +52,23 @@ class Trial:
     statistics: PathStatistics
     structure: Structure  # of the target
     seed: int
+    end: Constraint  # by which the final crowd is judged
 
     @classmethod
     def run(
-        cls, solution: Solved, starts: Tensor, structure: Structure, seed: int, times: Any = None
+        cls,
+        solution: Solved,
+        starts: Tensor,
+        structure: Structure,
+        seed: int,
+        times: Any = None,
+        end: Constraint | None = None,
+        underway: bool = False,
     ) -> "Trial":
-        """Follow noisy agents from `starts`. Raises `RunawayPaths` if they diverge."""
+        """Follow noisy agents from `starts`, or on from there if they are `underway` already.
+
+        Raises `RunawayPaths` if they diverge.
+        """
         problem = solution.problem
         with seeded(seed, "limit"):
             extent = torch.cat([starts.cpu(), problem.target.sample(64)]).abs().max()
@@ -54,20 +77,34 @@ class Trial:
         # fixed variance can follow it. The path's gap leaves those few steps to the other tests.
         steps = solution.clock.steps
         few = min(SINGULAR_STEPS, steps // 20)
-        window = few * bool(problem.free_space.keep_out.walls), steps - few * structure.singular
+        window = (
+            few * bool(problem.free_space.keep_out.walls and not underway),
+            steps - few * structure.singular,
+        )
         statistics = PathStatistics(solution, len(starts), limit, window)
-        x = solution.sample(starts, True, seed, times or [0, problem.horizon], statistics).x
-        return cls(solution, x, statistics, structure, seed)
+        x = solution.follow(starts, seed, times or [0, problem.horizon], statistics)
+        return cls(solution, x, statistics, structure, seed, end or problem.constraints[-1])
 
     @property
     def step_noise(self) -> float:
         """The deviation of the last step, which no drift can undo."""
-        return math.sqrt(self.solution.clock.variance[-1])
+        level = math.sqrt(self.solution.clock.variance[-1])
+        return level if self._blur is None else level * float(self._blur.norm(dim=1).max())
+
+    @cached_property
+    def _blur(self) -> Tensor | None:
+        """How a matrix sigma spreads the `ends`. What it does not drive, the last few steps do."""
+        problem, clock = self.solution.problem, self.solution.clock
+        if clock.mixing is None:
+            return None
+        carried = SINGULAR_STEPS * clock.dt * problem.affine_drift.matrix @ clock.mixing
+        return (clock.mixing + carried)[: self.ends.shape[1]]
 
     @cached_property
     def ends(self) -> Tensor:
-        """Where the agents end, (n, d) in float64 on the CPU."""
-        return self.x[-1].to("cpu", torch.float64)
+        """Where the agents end (n, d), in the coordinates that are judged, in float64."""
+        free = isinstance(self.end.end, TerminalCost)
+        return self.x[-1, :, : None if free else self.end.marginal.dim].to("cpu", torch.float64)
 
     @cached_property
     def target(self) -> Tensor:
@@ -75,28 +112,37 @@ class Trial:
         problem, n = self.solution.problem, self.x.shape[1]
         count = max(n, min(max(4 * n, DRAWS), DRAWN_NUMBERS // problem.dim))
         with seeded(self.seed, "target"):
-            return distinct_draws(problem, problem.constraints[-1], count)
+            return distinct_draws(problem, self.end, count)
 
     @cached_property
     def reference(self) -> Tensor:
         """`target`, with one step's noise if it is singular: the best that noisy agents can do."""
         with seeded(self.seed, "reference"):
-            blur = self.structure.singular * self.step_noise
-            return self.target + blur * torch.randn_like(self.target)
+            blur = torch.randn_like(self.target) * self.structure.singular * self.step_noise
+            if self._blur is not None:
+                blur *= self._blur.norm(dim=1) / self._blur.norm(dim=1).max()
+            return self.target + blur
 
     @cached_property
     def gap(self) -> Gap:
-        (first, last), paths = self.statistics.marks, self._path_gap[0]
-        clock = min(last.step_error - first.step_error, paths)
-        # With no cost and no base drift, the exact solution is one of continuous time.
-        counted = 0.0 if self.solution.problem.is_free else clock
-        # Whoever misses a singular target is infinitely far from it, so that is priced as a touch.
-        final_crowd = self.crowd_gap.bulk if self.structure.singular else self.crowd_gap.whole
-        return Gap(paths - clock, final_crowd, counted, (self.mean_field_residual or 0.0) / 2)
+        return Gap.of([self], self._path_gap[0], self.final_crowd)
+
+    @property
+    def final_crowd(self) -> float:
+        """The divergence from a hard end. A miss of a singular one is priced as a touch."""
+        if not self.end.is_hard:
+            return 0.0
+        return self.crowd_gap.bulk if self.structure.singular else self.crowd_gap.whole
+
+    @property
+    def work(self) -> Tensor:
+        """W (n,) from `first_end` to `last_end`."""
+        first, last = self.statistics.marks
+        return last.work - first.work
 
     @cached_property
     def crowd_gap(self) -> CrowdGap:
-        return crowd_gap(self.ends, self.reference, self._density)
+        return crowd_gap(self.ends, self.reference, self.density)
 
     @property
     def residuals(self) -> Tensor:
@@ -109,8 +155,9 @@ class Trial:
         return mean_field_residual(self.solution, snapshots) if snapshots else None
 
     @cached_property
-    def _density(self) -> EndDensity:
-        if atoms := self.solution.problem.constraints[-1].atoms:
+    def density(self) -> EndDensity:
+        """That of the `reference`."""
+        if atoms := self.end.atoms:
             return atoms.blurred(self.step_noise**2)
         if self.structure.singular or self.structure.density is None:
             with seeded(self.seed):
@@ -118,22 +165,39 @@ class Trial:
         return self.structure.density
 
     @cached_property
+    def own_density(self) -> EndDensity:
+        """That of the `ends`."""
+        with seeded(self.seed):
+            return fit_density(self.ends)
+
+    @cached_property
+    def first_end(self) -> PathEnd:
+        """Where the paths' work begins to count."""
+        return self._path_end(self.statistics.marks[0], self.solution.problem.constraints[0])
+
+    @cached_property
+    def last_end(self) -> PathEnd:
+        """Where it ceases to."""
+        last = self._path_end(self.statistics.marks[1], self.end)
+        density = self.density.log_prob(last.x[:, : self.ends.shape[1]])[:, None]
+        return last._replace(known=torch.cat([last.known, density], 1))
+
+    @cached_property
     def _path_gap(self) -> tuple[float, Tensor]:
-        marks, constraints = self.statistics.marks, self.solution.problem.constraints
-        first, last = map(self._path_end, marks, constraints)
-        density = self._density.log_prob(last.x)[:, None]
-        last = last._replace(known=torch.cat([last.known, density], 1))
-        return path_gap(marks[1].work - marks[0].work, [first, last])
+        return path_gap(self.work, [self.first_end, self.last_end])
 
     def _path_end(self, mark: Mark, end: Constraint) -> PathEnd:
         solution, (t, x, _, _) = self.solution, mark
         known = [torch.stack([solution.value(t, x), solution.log_density(t, x)], 1)]
         if end.atoms:
-            known.append(one_hot(end.atoms.nearest(x)).to(x))
+            known.append(one_hot(end.atoms.nearest(x[:, : end.marginal.dim])).to(x))
 
         def gradient(points: Tensor) -> Tensor:
             push = solution.drift(t, points.to(x)) - self.statistics.base_drift(t, points.to(x))
-            return push.to(points)  # up to the factor σ², which the fit finds
+            slope = solution.clock.unmixed(push.to(points))
+            if (mixing := solution.clock.mixing) is not None:
+                slope = slope @ mixing.pinverse()
+            return slope  # up to the factor σ², which the fit finds
 
         return PathEnd(x.cpu().double(), torch.cat(known, 1).cpu().double(), gradient)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from tdcfm.measuring import arrival
 from tdcfm.measuring.arrival import clearly_above
 from tdcfm.measuring.path_statistics import MOST_PARTS, PathContacts
-from tdcfm.measuring.trial import Trial
+from tdcfm.measuring.trial import Gap, Trial
 
 LEAST_NATS, COST_SHARE = 1.0, 0.1  # no solution further than both of these from exact may pass
 CAUTION = 0.75  # of that limit, since the gap is only an estimate
@@ -32,41 +32,48 @@ def crowd_limit(dim: int) -> float:
     return CROWD_NATS + CROWD_NATS_PER_AXIS * dim
 
 
+def scale_of(trials: list[Trial]) -> float:
+    """The cost by which errors are weighed. A constant in F may not widen the limits much."""
+    control = sum(trial.statistics.control_cost for trial in trials)
+    return min(abs(control + sum(trial.statistics.running_cost for trial in trials)), 2 * control)
+
+
 class Verdict:
     """Judges a noisy trial, with the `flow` of noise-free agents and the points where they end."""
 
     def __init__(self, trial: Trial, flow: PathContacts, flow_ends: Tensor | None) -> None:
         self.trial, self.flow, self.flow_ends = trial, flow, flow_ends
-        statistics = trial.statistics
-        total = statistics.control_cost + statistics.running_cost
-        # A constant in F changes the total and nothing else, so it may not widen the limit much.
-        self.cost = min(abs(total), 2 * statistics.control_cost)
+        self.cost = scale_of([trial])
         self.more_work = MORE_WORK.get(trial.solution.solver, "let the solver work for longer")
         self.arrived, self._misses = self._arrival()
 
-    def reasons(self) -> list[str]:
-        """A sentence for each fault, which names its cause and what to do."""
-        found = [*self._clock(), *self._final_crowd(), *self._walls(), *self._mean_field()]
-        return [*found, *self._gap({reason.partition(":")[0] for reason in found})]
+    def faults(self) -> list[str]:
+        """A sentence for each, which names its cause and what to do."""
+        ending = [*self._clock(), *self._final_crowd()]
+        return [*ending, *self._walls(), *self._mean_field()]
 
-    def _arrival(self) -> tuple[float, list[str]]:
-        trial, problem = self.trial, self.trial.solution.problem
-        if (goals := problem.constraints[-1].atoms) is None:
+    def _arrival(self) -> tuple[float | None, list[str]]:
+        trial = self.trial
+        if not trial.end.is_hard:
+            return None, []
+        if (goals := trial.end.atoms) is None:
             grain = min(trial.structure.finest / 3, trial.step_noise)
             return arrival.compare(trial.ends.numpy(), trial.reference.numpy(), grain, trial.seed)
-        noise = (math.sqrt(problem.dim) + 3) * trial.step_noise
+        noise = (math.sqrt(trial.ends.shape[1]) + 3) * trial.step_noise
         arrived, misses = arrival.compare_with_goals(trial.ends, goals, noise)
         if misses or self.flow_ends is None:
             return arrived, misses
         spacing = goals.spacing if len(goals.shares) > 1 else noise
-        misses = arrival.compare_with_goals(self.flow_ends, goals, LANDING * spacing)[1]
+        misses = arrival.compare_with_goals(
+            self.flow_ends[:, : trial.ends.shape[1]], goals, LANDING * spacing
+        )[1]
         return arrived, [f"without noise, {miss}" for miss in misses]
 
     def _clock(self) -> Iterator[str]:
         trial, solution = self.trial, self.trial.solution
         # Around a singular target the last step's noise is all there is, and must be small.
         allowed = trial.structure.typical / (2 if trial.structure.singular else 1)
-        if trial.step_noise > 1.05 * allowed:
+        if trial.end.is_hard and trial.step_noise > 1.05 * allowed:
             needed = solution.clock.steps * (2 * trial.step_noise / trial.structure.typical) ** 2
             yield (
                 f"the clock: one step's noise, {trial.step_noise:.2g}, hides the target's "
@@ -83,7 +90,9 @@ class Verdict:
             )
 
     def _final_crowd(self) -> Iterator[str]:
-        nats, dim = self.trial.crowd_gap.bulk, self.trial.solution.problem.dim
+        if not self.trial.end.is_hard:
+            return
+        nats, dim = self.trial.crowd_gap.bulk, self.trial.ends.shape[1]
         misses = self._misses
         if not misses and not nats <= crowd_limit(dim):
             misses = [f"its fine structure is {nats:.2g} nats from the target's"]
@@ -114,8 +123,10 @@ class Verdict:
                 f"would do; {self.more_work}"
             )
 
-    def _gap(self, named: set[str]) -> Iterator[str]:
-        gap, allowed = self.trial.gap, CAUTION * max(LEAST_NATS, COST_SHARE * self.cost)
+    def of_gap(self, gap: Gap, cost: float, faults: list[str]) -> Iterator[str]:
+        """One more, if the gap is too large beside the cost and no fault names its cause."""
+        allowed = CAUTION * max(LEAST_NATS, COST_SHARE * cost)
+        named = {fault.partition(":")[0] for fault in faults}
         causes = (
             ("the paths", "dearer than they need be", self.more_work),
             ("the final crowd", "not the target", self.more_work),

@@ -14,7 +14,7 @@ class Fields(NamedTuple):
     """What a net says about n points."""
 
     value: Tensor  # (n, 2): Y and Y-hat
-    control: Tensor  # (n, 2, d): Z and Z-hat
+    control: Tensor  # (n, 2, d): Z and Z-hat; with a matrix sigma, d is its rank
     flow: Tensor | None = None  # (n, d): a separate estimate of (Z - Z-hat) / 2, if there is one
 
 
@@ -52,7 +52,7 @@ class ValueNet(nn.Module):
             )
         slopes = [pull_back(column.expand_as(value))[0] for column in torch.eye(2).to(value)]
         sigma = self.frame.at(self.frame.sigma, t)
-        return Fields(value, sigma[:, None, None] * torch.stack(slopes, 1))
+        return Fields(value, sigma[:, None, None] * self.frame.mixed(torch.stack(slopes, 1)))
 
 
 def perceptron(sizes: Sequence[int]) -> nn.Sequential:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tdcfm.density.diagonal import DiagonalMixture, principal_axes
+from tdcfm.nets.knots import KnotMixture
 from tdcfm.nets.potentials import MixtureBridge
 from tdcfm.nets.screening import differs_by_group, structured
 from tdcfm.sde import Clock
@@ -38,14 +39,23 @@ class Frame:
     timing: Tensor | None = None  # (k,): -1 for a group that stands for the first half, 1 the last
     bridge: MixtureBridge | None = None  # a better first guess than the groups, where there is one
     fades: bool = False  # whether a net's correction dies away where no bridge has been
+    knots: KnotMixture | None = None  # the first guess where the noise is a matrix
+    mixing: Tensor | None = None  # (d, r): that matrix, over sigma
 
     @classmethod
-    def of_bridge(cls, bridge: MixtureBridge, paths: Tensor, clock: Clock) -> "Frame":
-        """The frame of paths (instants, n, d) whose drift has a closed form."""
+    def of_guess(
+        cls, guess: MixtureBridge | KnotMixture, paths: Tensor, clock: Clock, *sees: Any
+    ) -> "Frame":
+        """The frame of paths (instants, n, d) whose drift has a closed form. The net `sees` what
+        `has_drift` and `shapes` say.
+        """
         everyone = paths.new_ones(1, paths.shape[1], dtype=torch.float64)
         center, active = paths.mean((0, 1)), torch.arange(paths.shape[2], device=paths.device)
-        tables = _follow(paths, clock, center, None, active, everyone)
-        return cls(clock.horizon, *tables, False, 0, bridge=bridge.to(paths.device))
+        frame = cls(clock.horizon, *_follow(paths, clock, center, None, active, everyone), *sees)
+        if isinstance(guess, MixtureBridge):
+            return replace(frame, bridge=guess.to(paths.device))
+        assert clock.mixing is not None
+        return replace(frame, knots=guess, mixing=clock.mixing.to(paths))
 
     @classmethod
     def fit(
@@ -89,6 +99,11 @@ class Frame:
         return len(self.center)
 
     @property
+    def controls(self) -> int:
+        """The number of coordinates of Z."""
+        return self.dim if self.mixing is None else self.mixing.shape[1]
+
+    @property
     def dt(self) -> float:
         return self.horizon / (len(self.sigma) - 1)
 
@@ -115,10 +130,18 @@ class Frame:
 
     def at(self, table: Tensor, t: Tensor) -> Tensor:
         """Rows of a table over the clock, interpolated at times (b,)."""
-        tick = (t / self.dt).clamp(0, len(table) - 1)
+        tick = (t / (self.horizon / (len(table) - 1))).clamp(0, len(table) - 1)
         row = tick.long().clamp_max(len(table) - 2)
         share = (tick - row).reshape(-1, *[1] * (table.ndim - 1))
         return table[row].lerp(table[row + 1], share.to(table))
+
+    def mixed(self, slopes: Tensor) -> Tensor:
+        """Gradients (..., d) as the noise feels them (..., r): Z = sigma mixed(∇Y)."""
+        return slopes if self.mixing is None else slopes @ self.mixing
+
+    def driven(self, controls: Tensor) -> Tensor:
+        """Controls (..., r) as they move the state (..., d), over sigma."""
+        return controls if self.mixing is None else controls @ self.mixing.T
 
     def turn(self, vectors: Tensor) -> Tensor:
         """Vectors along the frame's axes."""

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from tdcfm.nets.base import Fields, ValueNet, perceptron
 from tdcfm.nets.frame import MOST_GROUPS, Frame
-from tdcfm.nets.guides import MixtureDrift, PotentialDrift
+from tdcfm.nets.guides import KnotDrift, MixtureDrift, PotentialDrift
 
 WALL_LENGTHS = (1.0, 3.0, 9.0, 27.0)  # in step noises
 FADING, FADED = 3.5, 5.0  # deviations from the mixture, between which a correction dies away
+NEAR = 0.01  # of the paths' extent: what stands for a step noise, where noise is a matrix
 CLOCK_INPUTS, WALL_INPUTS = 5, len(WALL_LENGTHS) + 5
 
 
@@ -26,10 +27,11 @@ class GuidedNet(ValueNet):
     trust: Tensor  # (2,): how much of each direction's correction is applied
 
     def __init__(self, frame: Frame, width: int | None = None, depth: int = 3) -> None:
-        dim, groups = len(frame.active), len(frame.weights)
+        dim, groups = len(frame.active), len((frame.knots or frame).weights)
+        free = dim if frame.mixing is None else frame.controls
         width = width or usual_width(frame)
         super().__init__(frame, width=width, depth=depth)
-        self.guide = PotentialDrift(frame, frame.bridge) if frame.bridge else MixtureDrift(frame)
+        self.guide = _guide(frame)
         # Many groups share their inputs, so that the trunk's cost does not grow with them.
         self.folding = None
         if groups > MOST_GROUPS:
@@ -39,8 +41,8 @@ class GuidedNet(ValueNet):
             self.folding = (waves * math.sqrt(2)).cos() / 2
         self.inputs = CLOCK_INPUTS + 2 * dim + min(groups, MOST_GROUPS) + frame.has_drift
         self.inputs += frame.shapes * (WALL_INPUTS + dim)
-        self.gates = 2 * frame.shapes + frame.has_drift + (groups > 1)
-        self.trunk = self.build_trunk(self.inputs, 2 + 2 * (dim + self.gates))
+        self.gates = 2 * frame.shapes + frame.has_drift + (len(frame.weights) > 1)
+        self.trunk = self.build_trunk(self.inputs, 2 + 2 * (free + self.gates))
         for last in [layer for layer in self.trunk.modules() if isinstance(layer, nn.Linear)][-1:]:
             for weight in last.parameters():
                 nn.init.zeros_(weight)  # training starts from the first guess
@@ -52,7 +54,13 @@ class GuidedNet(ValueNet):
         unit = 0.3 * ((1 + 0.1 * spread / frame.noise) / frame.horizon).sqrt()
         # The net acts along the active axes alone. `basis` holds them, unless they are x's own.
         self.basis, self.place = None, unit.repeat(2)
-        if frame.axes is not None or dim < frame.dim:
+        self.scale: Tensor | float = frame.extent
+        if frame.mixing is not None:
+            # Positions and velocities have other units, so each axis has its own scale.
+            self.scale, self.place = frame.extents[:, None], unit.mean().repeat(2 * free)
+            self.unmixing, self.towards = frame.mixing.pinverse(), _steering(frame)
+            self.step_noise = NEAR * frame.extent
+        elif frame.axes is not None or dim < frame.dim:
             axes = torch.eye(frame.dim).to(unit) if frame.axes is None else frame.axes
             self.basis = axes[:, frame.active]
             self.place = torch.block_diag(*[(self.basis * unit[frame.active]).T] * 2)
@@ -74,7 +82,7 @@ class GuidedNet(ValueNet):
         softened = damping * offset * (1 + offset.square() / 25).rsqrt()
         clock = _clock(t[:, None, None] / frame.horizon).expand(-1, -1, x.shape[1])
         shares = guess.shares if self.folding is None else self.folding @ guess.shares
-        inputs = [clock, self._active(z) / frame.extent, softened, shares]
+        inputs = [clock, self._active(z) / self.scale, softened, shares]
         forward, backward, directions = guess.forward, guess.backward, []
         travel = self._active(forward - backward) / 2
         if frame.axes is not None:
@@ -86,10 +94,17 @@ class GuidedNet(ValueNet):
             forward, backward, drift = forward - drift, backward + drift, self._inward(drift)
             directions.append(drift / sigma)
             inputs.append((_dot(drift, offset) * frame.horizon / frame.extent).tanh())
+        if frame.mixing is not None:
+            forward, backward, *directions = (
+                self.unmixing @ v for v in (forward, backward, *directions)
+            )
         for seen in context.split(1 + dim, 1) if frame.shapes else ():
             features, ways = self._wall(travel, seen[:, :1], self._inward(seen[:, 1:]))
             inputs += features
-            directions += [way * (sigma / self.step_noise) for way in ways]
+            if frame.mixing is None:
+                directions += [way * (sigma / self.step_noise) for way in ways]
+            else:
+                directions += [self.towards @ way for way in ways]
         values = [(guess.log_density + sign * guess.action) / 2 for sign in (1, -1)]
         vectors = [forward / sigma, backward / sigma, *map(self._outward, directions)]
         if frame.fades:
@@ -99,12 +114,12 @@ class GuidedNet(ValueNet):
         return torch.cat([*inputs, *values, *vectors], 1).mT
 
     def fields(self, encoded: Tensor) -> Fields:
-        dim, gates = self.frame.dim, self.gates
+        dim, gates = self.frame.controls, self.gates
         sizes = [self.inputs, 2, 2 * dim, gates * dim, int(self.frame.fades)]
         inputs, value, control, ways, fading = encoded.split(sizes, 1)
         outputs = self.trunk(inputs) * fading if self.frame.fades else self.trunk(inputs)
         levels, free, openings = outputs.split([2, len(self.place), 2 * gates], 1)
-        if self.frame.bridge:
+        if self.frame.bridge or self.frame.knots:
             levels = levels * self.trust.mean()
             free = (free.unflatten(1, (2, -1)) * self.trust[:, None]).flatten(1)
         add = torch.addmm if self.place.ndim == 2 else torch.addcmul
@@ -147,6 +162,19 @@ class GuidedNet(ValueNet):
 def usual_width(frame: Frame) -> int:
     """The width of the trunk's layers, unless one is given."""
     return 64 if len(frame.active) <= 16 else 96
+
+
+def _guide(frame: Frame) -> KnotDrift | PotentialDrift | MixtureDrift:
+    if frame.knots:
+        return KnotDrift(frame, frame.knots)
+    return PotentialDrift(frame, frame.bridge) if frame.bridge else MixtureDrift(frame)
+
+
+def _steering(frame: Frame) -> Tensor:
+    """The controls (r, d) that soon move the state along given directions, of a gate's size."""
+    assert frame.knots and frame.mixing is not None
+    push = frame.mixing + frame.knots.matrix.to(frame.mixing) @ frame.mixing * frame.horizon
+    return push.T / torch.linalg.matrix_norm(push, 2) / (NEAR * frame.horizon) ** 0.5
 
 
 def _trust_in_full(net: GuidedNet, weights: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -9,6 +9,7 @@ from torch.nn.functional import logsigmoid
 
 from tdcfm.density.mixture import normalised
 from tdcfm.nets.frame import Frame
+from tdcfm.nets.knots import KnotMixture
 from tdcfm.nets.potentials import MixtureBridge
 
 HANDOVER = 8.0  # steepness of the change from early groups to late ones, at half time
@@ -49,6 +50,38 @@ class PotentialDrift:
         offset, alone = (ahead + back) * -width[:, None, None], torch.ones_like(z[:, :1])
         values = (y + y_hat)[:, None], (y - y_hat)[:, None]
         return Guess(alone, offset, rate * ahead, rate * back, None, *values)
+
+
+class KnotDrift:
+    """The Markovian projection of a Gaussian mixture of paths, for noise that is a matrix."""
+
+    def __init__(self, frame: Frame, mixture: KnotMixture) -> None:
+        self.frame, self.tables = frame, mixture.tables(frame.center)
+        self.matrix, mixing = mixture.matrix.to(frame.center), frame.mixing
+        self.at_center = (self.matrix @ frame.center + mixture.offset.to(frame.center))[:, None]
+        self.diffusion = (
+            torch.eye(frame.dim).to(self.matrix) if mixing is None else mixing @ mixing.T
+        )
+        level = self.tables.level[..., 0] @ mixture.weights.to(frame.center)
+        self.action_scale = 2 * abs(float(level[-1] - level[0]))
+
+    def __call__(self, t: Tensor, z: Tensor) -> Guess:
+        """The guess at times (b,) and points (b, d, m) about the frame's centre."""
+        now = self.tables.mapped(lambda table: self.frame.at(table, t))
+        away = z[:, None] - now.mean
+        white = now.whiten @ away
+        shares, log_density = normalised(now.peak - white.square().sum(2) / 2)
+        each = now.gain @ white + now.costate
+        value = ((now.level + ((each + now.costate) * away).sum(2) / 2) * shares).sum(1, True)
+        white = white * shares[:, :, None]
+        costate = (each * shares[:, :, None]).sum(1)
+        score = -(now.whiten.flatten(1, 2).mT @ white.flatten(1, 2))
+        base = self.matrix @ z + self.at_center
+        diffusion = self.frame.at(self.frame.sigma, t).square()[:, None, None] * self.diffusion
+        # Nelson's relation gives the backward costate.
+        drifts = base + diffusion @ costate, diffusion @ (score - costate) - base
+        values = log_density[:, None], 2 * value - log_density[:, None]
+        return Guess(shares, white.sum(1), *drifts, None, *values)
 
 
 class MixtureDrift:

@@ -20,8 +20,8 @@ class PlainNet(ValueNet):
         super().__init__(frame, width=width, depth=depth, actor=actor, flow=flow)
         hidden = [1 + frame.dim, *[width] * depth]
         self.critics = nn.ModuleList(perceptron([*hidden, 1]) for _ in range(2))
-        self.actors = nn.ModuleList(perceptron([*hidden, frame.dim]) for _ in range(2 * actor))
-        self.flow = perceptron([*hidden, frame.dim]) if flow else None
+        self.actors = nn.ModuleList(perceptron([*hidden, frame.controls]) for _ in range(2 * actor))
+        self.flow = perceptron([*hidden, frame.controls]) if flow else None
         self.value_unit = frame.extent**2 / frame.noise
         self.control_unit = (self.value_unit / frame.horizon) ** 0.5
 
@@ -36,7 +36,7 @@ class PlainNet(ValueNet):
         if not self.actors:
             values, slopes = zip(*(_with_slope(net, inputs) for net in self.critics), strict=True)
             scale = self.frame.at(self.frame.sigma, t) * (self.value_unit / self.frame.extent)
-            control = scale[:, None, None] * torch.stack(slopes, 1)[..., 1:]
+            control = scale[:, None, None] * self.frame.mixed(torch.stack(slopes, 1)[..., 1:])
             return Fields(self.value_unit * torch.cat(values, 1), control, flow)
         control = torch.stack([actor(inputs) for actor in self.actors], 1)
         return Fields(self(t, x), self.control_unit * control, flow)

@@ -82,12 +82,11 @@ def _check_end(problem: "Problem", end: Constraint) -> None:
     if not points.isfinite().all():
         raise ValueError(f"the {name} draws NaN or infinite samples; check its parameters")
     problem.try_terms(end, pad(points, (0, problem.dim - marginal.dim)).to(problem.dtype))
-    if not end.is_hard:  # the crowd pays for what it cannot meet
-        return
-    given = marginal.points if problem.walls and isinstance(marginal, Samples) else points[:0]
+    given = end.end.points if problem.walls and isinstance(end.end, Samples) else points[:0]
     if len(given) and end.atoms:
         problem.refuse_blocked(t, given, name)
-    if (share := float(problem.blocked(t, points).double().mean())) > MOST_IN_WALLS:
+    most = MOST_IN_WALLS if end.is_hard else 1 - MOST_IN_WALLS  # the crowd pays for the rest
+    if (share := float(problem.blocked(t, points).double().mean())) > most:
         raise ValueError(f"{share:.0%} of the {name} lies inside a wall; {WAYS_OUT}")
     if len(given) and (fault := name_blocked(problem, t, given, name)):
         warnings.warn(f"{fault}; samples of a density are cut off at walls", stacklevel=7)

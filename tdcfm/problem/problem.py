@@ -168,6 +168,11 @@ class Problem:
         return self.is_brownian and not (self.terms or self.dynamics.has_drift)
 
     @property
+    def is_gaussian(self) -> bool:
+        """Whether sigma is a matrix, f is affine, and agents pay nothing but their effort."""
+        return not (self.is_brownian or self.terms) and self.affine_drift.exact
+
+    @property
     def has_only_walls(self) -> bool:
         """Whether agents are Brownian and free but for walls, so that shortest routes are best."""
         more = self.fields.parts or self.soft_obstacles or self.dynamics.has_drift

@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 
+from tdcfm.marginals import TerminalCost
+from tdcfm.measuring.itinerary import end_costs, follow, whole_gap
 from tdcfm.measuring.path_statistics import PathContacts, RunawayPaths
 from tdcfm.measuring.solved import Solved
 from tdcfm.measuring.structure import Structure
 from tdcfm.measuring.trial import Trial, usual_paths
-from tdcfm.measuring.verdict import Verdict
+from tdcfm.measuring.verdict import Verdict, scale_of
 from tdcfm.metrics import Distance, energy_distance, sliced_wasserstein
 from tdcfm.support.checks import as_count
 from tdcfm.support.randomness import seeded
@@ -44,6 +46,7 @@ class Report:
     mean_field_residual: float | None = None
     seconds: float | None = None
     gap: float | None = None
+    terminal_cost: float | None = None
 
     @property
     def converged(self) -> bool:
@@ -52,10 +55,10 @@ class Report:
 
     @property
     def total_cost(self) -> float | None:
-        """E ∫ (½|Z|² + F) dt."""
+        """E ∫ (½|Z|² + F) dt, and what is paid at free and relaxed ends."""
         if self.control_cost is None or self.running_cost is None:
             return None
-        return self.control_cost + self.running_cost
+        return self.control_cost + self.running_cost + (self.terminal_cost or 0.0)
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as strict JSON values: NaN and infinity become None."""
@@ -71,6 +74,7 @@ class Report:
             ("gap from the exact solution", self.gap, "about {:.2f} nats"),
             ("control cost", self.control_cost, "{:.4g} nats"),
             ("running cost", self.running_cost, "{:.4g} nats"),
+            ("cost at free ends", self.terminal_cost, "{:.4g} nats"),
             ("sliced W1 to the target", self.sliced_wasserstein, "{}"),
             ("energy distance to the target", self.energy_distance, "{}"),
             ("arrived", self.arrived, "{:.1%}"),
@@ -139,48 +143,79 @@ def measure(solution: Solved, n: int | None = None, seed: int = 0) -> Report:
     most = MOST_NUMBERS // solution.problem.dim
     n = as_count(usual_paths(solution) if n is None else n, "n, the number of paths,", 64, most)
     with seeded(seed, "report"):
-        legs = [_measure_leg(leg, n, seed) for leg in solution.legs]
-    report = legs[0] if len(legs) == 1 else _joined(solution, legs)
+        try:
+            report = (_measure_legs if solution.problem.is_pinned else _measure_whole)(
+                solution, n, seed
+            )
+        except RunawayPaths as error:
+            reason = f"the paths: {error}; check that the drift and the costs stay finite"
+            known = _known(solution, n)
+            report = replace(known, reasons=(*known.reasons, reason), diverged=True)
     return replace(report, seconds=solution.diagnostics.get("seconds"))
 
 
-def _measure_leg(solution: Solved, n: int, seed: int) -> Report:
-    problem, failed = solution.problem, bool(solution.diagnostics.get("diverged"))
-    source, target = problem.constraints
-    known = Report(solution.solver, n, solution.clock.steps, (TRAINING_DIVERGED,) * failed, failed)
-    few, flow_ends = max(64, n // (8 if target.atoms else 16)), None
-    try:
-        trial = Trial.run(solution, problem.draw(source, n), Structure.of(problem, target), seed)
-        flow = PathContacts(solution, few, trial.statistics.limit)
-        if problem.walls or target.atoms:
-            flow_ends = (
-                solution.sample(few, False, seed, [problem.horizon], flow).x[0].cpu().double()
-            )
-    except RunawayPaths as error:
-        reason = f"the paths: {error}; check that the drift and the costs stay finite"
-        return replace(known, reasons=(*known.reasons, reason), diverged=True)
-    verdict, statistics = Verdict(trial, flow, flow_ends), trial.statistics
-    return replace(
+def _known(solution: Solved, n: int) -> Report:
+    failed = bool(solution.diagnostics.get("diverged"))
+    return Report(solution.solver, n, solution.clock.steps, (TRAINING_DIVERGED,) * failed, failed)
+
+
+def _measure_legs(solution: Solved, n: int, seed: int) -> Report:
+    """Each leg on its own, by agents that start on its source."""
+    reports = []
+    for leg in solution.legs:
+        problem, (source, target) = leg.problem, leg.problem.constraints
+        trial = Trial.run(leg, problem.draw(source, n), Structure.of(problem, target), seed)
+        report, verdict = _judged(trial)
+        more = verdict.of_gap(trial.gap, verdict.cost, list(report.reasons))
+        reports.append(replace(report, reasons=(*report.reasons, *more), gap=sum(trial.gap)))
+    return _joined(solution, reports)
+
+
+def _measure_whole(solution: Solved, n: int, seed: int) -> Report:
+    """Legs that depend on each other, by agents that go all the way."""
+    trials = follow(solution, n, seed)
+    reports, verdicts = zip(*map(_judged, trials), strict=True)
+    report, gap = _joined(solution, list(reports)), whole_gap(trials)
+    reasons = (*report.reasons, *verdicts[0].of_gap(gap, scale_of(trials), list(report.reasons)))
+    return replace(report, reasons=reasons, gap=sum(gap), terminal_cost=end_costs(trials))
+
+
+def _judged(trial: Trial) -> tuple[Report, Verdict]:
+    """All but the gap."""
+    solution, statistics, seed, n = trial.solution, trial.statistics, trial.seed, len(trial.ends)
+    problem, goals = solution.problem, trial.end.atoms
+    few, flow_ends = max(64, n // (8 if goals else 16)), None
+    flow = PathContacts(solution, few, statistics.limit)
+    if problem.walls or goals:
+        flow_ends = solution.sample(few, False, seed, [problem.horizon], flow).x[0].cpu().double()
+    verdict, known = Verdict(trial, flow, flow_ends), _known(solution, n)
+    if not isinstance(trial.end.end, TerminalCost):
+        known = replace(
+            known,
+            sliced_wasserstein=sliced_wasserstein(trial.ends, trial.target[: 2 * n], seed=seed),
+            energy_distance=energy_distance(trial.ends[:2048], trial.target[:2048], seed=seed),
+        )
+    report = replace(
         known,
-        reasons=(*known.reasons, *verdict.reasons()),
-        gap=sum(trial.gap),
+        reasons=(*known.reasons, *verdict.faults()),
         control_cost=statistics.control_cost,
         running_cost=statistics.running_cost,
-        sliced_wasserstein=sliced_wasserstein(trial.ends, trial.target[: 2 * n], seed=seed),
-        energy_distance=energy_distance(trial.ends[:2048], trial.target[:2048], seed=seed),
         arrived=verdict.arrived,
         touched=statistics.touched() if problem.walls else None,
         touched_noise_free=flow.touched() if problem.walls else None,
         mean_field_residual=trial.mean_field_residual,
     )
+    return report, verdict
 
 
 def _joined(solution: Solved, legs: list[Report]) -> Report:
     """Nats add up over the legs. The distances are the last leg's, and `arrived` the worst."""
+    if len(legs) == 1:
+        return legs[0]
 
     def over(name: str, join: Any) -> Any:
-        values = [getattr(leg, name) for leg in legs]
-        return None if None in values else join(values)
+        values = [value for leg in legs if (value := getattr(leg, name)) is not None]
+        return join(values) if values else None
 
     def either(shares: list[float]) -> float:
         return 1 - math.prod(1 - share for share in shares)

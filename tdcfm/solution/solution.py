@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tdcfm.density.population import Population
 from tdcfm.geometry.shape import length
+from tdcfm.interactions.braking import safety_filter
 from tdcfm.interactions.safety import SafetyFilter
 from tdcfm.marginals import Marginal
 from tdcfm.problem import Problem
@@ -117,23 +118,16 @@ class Solution:
         stand on one of a few points leave it by one noisy step. `observe(k, x, drift, x_next)`
         sees every step.
         """
-        kept, drawn = self.clock.times, isinstance(n_or_starts, numbers.Real)
-        own_steps = [(leg, t) for leg in self.legs for t in leg.clock.times[:-1]]
-        steps = dict(zip(kept, own_steps, strict=False))
-        if times is not None:
-            kept = self._times(times, "times").tolist()
-
-        def drift(t: float, x: Tensor) -> Tensor:
-            leg, now = steps[t]
-            if noise:
-                return leg._drift(now, x)
-            splits = drawn and now == 0 and leg.problem.constraints[0].atoms
-            return leg._split(x) if splits else leg._flow_step(now, x)
-
+        kept = self.clock.times if times is None else self._times(times, "times").tolist()
         with seeded(seed):
-            starts = self._starts(n_or_starts, len(kept)).to(self.policy.device, self.policy.dtype)
-            x = integrate(drift, starts, self.clock, noise, kept, observe)
+            starts = self._starts(n_or_starts, len(kept))
+            x = self._integrate(starts, noise, kept, observe, isinstance(n_or_starts, numbers.Real))
         return Paths(torch.tensor(kept, dtype=torch.float64, device=x.device), x)
+
+    def follow(self, x: Tensor, seed: int, times: list[float], observe: Observer) -> Tensor:
+        """Noisy paths (times, n, d) of agents that are under way already, wherever they are."""
+        with seeded(seed):
+            return self._integrate(x, True, times, observe, drawn=False)
 
     def cost(self, n: int | None = None, seed: int = 0) -> Tensor:
         """The optimal cost in nats, from n fresh paths, with its gradient in F's and f's tensors.
@@ -150,6 +144,22 @@ class Solution:
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         """Write the solution to a file that `tdcfm.load` reads."""
         save(self, path, overwrite)
+
+    def _integrate(
+        self, starts: Tensor, noise: bool, kept: list[float], observe: Observer | None, drawn: bool
+    ) -> Tensor:
+        own_steps = [(leg, t) for leg in self.legs for t in leg.clock.times[:-1]]
+        steps = dict(zip(self.clock.times, own_steps, strict=False))
+
+        def drift(t: float, x: Tensor) -> Tensor:
+            leg, now = steps[t]
+            if noise:
+                return leg._drift(now, x)
+            splits = drawn and now == 0 and leg.problem.constraints[0].atoms
+            return leg._split(x) if splits else leg._flow_step(now, x)
+
+        starts = starts.to(self.policy.device, self.policy.dtype)
+        return integrate(drift, starts, self.clock, noise, kept, observe)
 
     def _ask(self, field: Field, t: Time, x: Tensor) -> Tensor:
         now = self.problem.horizon - t if self.backward else t
@@ -168,7 +178,7 @@ class Solution:
 
     @cached_property
     def _safety(self) -> SafetyFilter:
-        return SafetyFilter(self.problem.walls, self.clock)
+        return safety_filter(self.problem, self.clock)
 
     def _split(self, x: Tensor) -> Tensor:
         """The velocity of a first step with noise."""

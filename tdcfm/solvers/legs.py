@@ -1,5 +1,6 @@
 """Solves a problem with waypoints, one leg after another."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,25 +10,33 @@ from tdcfm.solution import Solution
 from tdcfm.solution.legs import Legs
 from tdcfm.solvers.base import Progress, Run, Solver
 
+Job = tuple[Problem, Callable[[Problem, Run], Solution]]
+
 
 def solve_legs(problem: Problem, solver: Solver, run: Run) -> Solution:
     """One solution, whose history holds every leg's, with its number from 1 as "leg"."""
-    count, solutions, stages = len(problem.legs), [], [0] * len(problem.legs)
+    return joined_legs(problem, solve_in_turn([(leg, solver.solve) for leg in problem.legs], run))
+
+
+def solve_in_turn(jobs: list[Job], run: Run) -> list[Solution]:
+    """Solve each leg by its function, with one count of progress and a checkpoint for each."""
+    count, solutions, stages = len(jobs), [], [0] * len(jobs)
 
     def tell(k: int, news: Progress) -> None:
         stages[k:] = [news.total] * (count - k)  # later legs are expected to be like this one
         figures = news.figures and {**news.figures, "leg": k + 1.0}
         run.callback(Progress(sum(stages[:k]) + news.done, sum(stages), figures))
 
-    for k, leg in enumerate(problem.legs):
+    for k, (leg, solve) in enumerate(jobs):
         checkpoint = run.checkpoint and checkpoint_of_leg(run.checkpoint, k)
-        own = replace(run, callback=partial(tell, k), checkpoint=checkpoint)
         try:
-            solutions.append(solver.solve(leg, own))
+            solutions.append(
+                solve(leg, replace(run, callback=partial(tell, k), checkpoint=checkpoint))
+            )
         except ValueError as error:
             start, end = leg.constraints
             raise ValueError(f"from the {start.name} to the {end.name}: {error}") from error
-    return joined_legs(problem, solutions)
+    return solutions
 
 
 def joined_legs(problem: Problem, solutions: list[Solution]) -> Solution:

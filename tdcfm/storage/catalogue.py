@@ -50,6 +50,7 @@ PARTS = {
     "GuidedNet": "tdcfm.nets.GuidedNet",
     "MixtureBridge": "tdcfm.nets.potentials.MixtureBridge",
     "MixturePotential": "tdcfm.nets.potentials.MixturePotential",
+    "KnotMixture": "tdcfm.nets.knots.KnotMixture",
     "PlainNet": "tdcfm.nets.PlainNet",
     "NeuralPlan": "tdcfm.solvers.fbsde.policy.NeuralPolicy",
     "GridPlan": "tdcfm.solvers.grid.policy.GridPolicy",

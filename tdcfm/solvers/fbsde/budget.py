@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from tdcfm.interactions.braking import BRAKING_STEPS
 from tdcfm.interactions.safety import KEEP_OUT_MARGIN
 from tdcfm.interpolants import Scene
 from tdcfm.interpolants.optimised import SWAPPING_DIMS
@@ -21,11 +22,13 @@ if TYPE_CHECKING:
 # The first attempt's sizes for one Gaussian at each end.
 POINTS = 614_400  # on all the bridges together
 FEWEST_PAIRS, PAIRS_IN_MANY_DIMS = 3072, 16384
+PAIRED_ROWS, PAIRED_NUMBERS = 2**15, 2**19
 WARM_UP, UPDATES, STAGES = 450, 125, 2
 MOST_COMPONENTS = 8  # of an end, that still add to those
 
 PATH_NUMBERS = 2**26  # in one array of training paths: 256 MB in float32
 FEWEST_STEPS, LONG_CLOCK = 100, 2000  # past the latter, steps are only added where they must be
+MOMENTUM_STEPS = 300  # at least: Euler's steps leave a position half a step behind
 TRAINING_STEPS = (24, 300)  # training takes a coarser clock than sampling to stay within memory
 
 
@@ -49,7 +52,7 @@ class Budget:
         cls, solver: "FBSDESolver", problem: Problem, steps: int, components: int, guessed: bool
     ) -> "Budget":
         """For ends of so many mixture `components`; `guessed` if a bridge is the first guess."""
-        components, swapping = min(components, MOST_COMPONENTS), problem.dim <= SWAPPING_DIMS
+        components, swapping = min(components, MOST_COMPONENTS), problem.positions <= SWAPPING_DIMS
         # Errors add in quadrature over the components, and a crowd's field has its own.
         data = max(components, 4 * problem.uses_population) ** 0.5
         effort = max(components, 8 * problem.uses_population) ** (1 / 3)
@@ -122,6 +125,8 @@ def _training_steps(problem: Problem, steps: int, pairs: int, guessed: bool) -> 
     fewest, most = TRAINING_STEPS
     if problem.walls:
         fewest = FEWEST_STEPS
+    if not problem.is_brownian:  # a step of training must be short enough to brake in
+        most = max(FEWEST_STEPS, 2 * steps // BRAKING_STEPS * bool(problem.walls))
     most = FEWEST_STEPS if guessed else max(most, min(problem.steps_for_motion, LONG_CLOCK))
     return min(steps, most, max(fewest, PATH_NUMBERS // (pairs * problem.dim)))
 
@@ -142,7 +147,9 @@ def choose_steps(problem: Problem, source: Structure, target: Structure) -> int:
             f"it would take {needed:.2g} steps, past the limit of {MAX_STEPS:,}. Lower sigma to "
             f"{math.sqrt(last / problem.horizon * LONG_CLOCK / needed):.2g}, or widen the target"
         )
-    if problem.free_space.still.walls:
+    if not problem.is_brownian:
+        wanted = max(wanted / 4, MOMENTUM_STEPS)
+    elif problem.free_space.still.walls:
         x0, x1 = (problem.draw(end, SURVEY_PAIRS).to(problem.dtype) for end in problem.constraints)
         journey, passage = survey_routes(problem, x0, x1)
         if passage > 0:
@@ -151,3 +158,8 @@ def choose_steps(problem: Problem, source: Structure, target: Structure) -> int:
             )
     steps = max(50 * round(min(wanted, LONG_CLOCK) / 50), needed, problem.steps_for_motion)
     return min(max(FEWEST_STEPS, 50 * math.ceil(steps / 50)), MAX_STEPS)
+
+
+def rows_to_pair(problem: Problem) -> int:
+    """How many agents stand for the crowd where their ends alone are sampled."""
+    return max(min(PAIRED_ROWS, PAIRED_NUMBERS // (problem.dim * len(problem.constraints))), 4096)

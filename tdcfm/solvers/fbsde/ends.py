@@ -44,7 +44,7 @@ def draw_evenly(problem: Problem, end: Constraint, n: int, like: Tensor) -> Tens
     while len(cells) < n / 16 and cells.shape[1] % 2 == 0 and surplus > 1:
         widest = cells[:, :64].var(1).argmax(1)[:, None, None]
         order = cells.gather(2, widest.expand(-1, cells.shape[1], 1)).argsort(1)
-        cells = cells.gather(1, order.expand_as(cells)).reshape(2 * len(cells), -1, problem.dim)
+        cells = cells.gather(1, order.expand_as(cells)).reshape(2 * len(cells), -1, points.shape[1])
     kept = cells.flatten(0, 1)[int(torch.randint(surplus, ())) :: surplus]
     return kept[torch.randperm(n)]
 

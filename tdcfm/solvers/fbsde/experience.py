@@ -54,7 +54,8 @@ class Side:
         def velocity(s: float, x: Tensor) -> Tensor:
             t = clock.horizon - s if self.backward else s
             drifts.append(self.policy.drift(t, x, self.backward))
-            return drifts[-1] + _matched_noise(x) * (clock.step_noise(s, x) / clock.dt)
+            noise = self.net.frame.driven(_matched_noise(x, self.net.frame.controls))
+            return drifts[-1] + noise * (clock.step_noise(s, x) / clock.dt)
 
         return integrate(velocity, starts, clock, noise=False), torch.stack(drifts)
 
@@ -75,7 +76,7 @@ class Side:
             weight = torch.full_like(target[..., 0], weighing)
         else:
             raise ValueError("an interpolant's Bridges need forward and backward, or velocity")
-        target = target.div_(sigma[..., None])
+        target = self.clock.unmixed(target).div_(sigma[..., None])
         return Record(self.net, times.to(x), x, context, target=target, weight=weight)
 
     @torch.no_grad()
@@ -90,6 +91,7 @@ class Side:
         weight = (touched.cumsum(0)[1:] == 0).to(x)
         move, control = (x.diff(dim=0) - base[:-1] * dt) / sigma, (drifts - base[:-1]) / sigma
         bend, cost = base.diff(dim=0) / sigma, cost[:-1]
+        move, control, bend = map(self.clock.unmixed, (move, control, bend))
         if self.backward:
             # Psi-hat is carried like a density, so running it backwards adds div f to the cost.
             cost = cost - dot(bend, move / dt - control)
@@ -143,11 +145,13 @@ class Side:
             encoded = self.net.encode(steps.t, x[:, None], context[:, None])[:, 0]
             return self.net.fields(encoded).control[:, int(not self.backward)]
 
-        z_hat, divergence = self.divergence(control, steps.x)  # type: ignore[misc]
+        push, divergence = self.divergence(  # type: ignore[misc]
+            lambda x: self.net.frame.driven(control(x)), steps.x
+        )
         divergence = self.net.frame.at(self.net.frame.sigma, steps.t) * divergence
         if not rows["context"].shape[1]:
             return divergence
-        change = control(steps.x, rows["next_context"]) - z_hat - steps.bend
+        change = control(steps.x, rows["next_context"]) - self.clock.unmixed(push) - steps.bend
         return divergence + dot(change, steps.noise) / steps.dt
 
     def _setting(self, times: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -192,13 +196,13 @@ class Side:
         return torch.stack([anchor - first[:, 0] + other, anchor + own + other], -1)
 
 
-def _matched_noise(x: Tensor) -> Tensor:
-    """Standard normal noise (n, d) whose sample has mean 0, covariance I and no correlation with x.
+def _matched_noise(x: Tensor, dim: int) -> Tensor:
+    """Standard normal noise (n, dim) of sample mean 0 and covariance I, uncorrelated with x.
 
     Moment matching: a policy fitted to a few hundred paths would inherit their moments' errors.
     """
-    (n, dim), noise = x.shape, torch.randn_like(x)
-    if n < MATCHED_PATHS * dim:
+    n, noise = len(x), x.new_empty(len(x), dim).normal_()
+    if n < MATCHED_PATHS * x.shape[1]:
         return noise
     q, r = torch.linalg.qr(torch.cat([torch.ones_like(x[:, :1]), x - x[0], noise], 1))
     return q[:, -dim:] * (r.diagonal()[-dim:].sign() * n**0.5)

@@ -1,19 +1,27 @@
 """The first guess for any problem: a frame of moving Gaussians, fitted to its bridges."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
 from tdcfm.density.diagonal import FEW_DIMS
 from tdcfm.density.mixture import GaussianMixture
+from tdcfm.interpolants import Scene
+from tdcfm.marginals import Samples
 from tdcfm.marginals.constraint import Constraint
 from tdcfm.measuring.structure import Structure
 from tdcfm.nets import Frame
 from tdcfm.nets.frame import MOST_GROUPS
+from tdcfm.nets.knots import KnotMixture
 from tdcfm.problem import Problem
+from tdcfm.sde.reference import LinearReference
 from tdcfm.solvers.fbsde.policy import obstacle_groups
 
 MOST_LABELS, PATHS_PER_LABEL = 64, 40
+PIECES = 6  # of a path, between the knots of a guess that must follow costs
+TABLE_STEPS, TABLE_NUMBERS = 400, 2**23
 
 
 def fit_frame(
@@ -25,9 +33,35 @@ def fit_frame(
         distance, normal = obstacle.distance_and_normal(times, paths[:, :256].contiguous())
         normals.append(normal[distance.abs() <= distance.abs().quantile(0.1)])
     first, last = map(_labels, problem.constraints, structures, (paths[0], paths[-1]))
-    sees = (problem.dynamics.has_drift, len(obstacle_groups(problem)))
     walls = torch.cat(normals) if normals else None
-    return Frame.fit(paths, problem.clock(steps), *sees, walls, (first, last), screen)
+    return Frame.fit(
+        paths, problem.clock(steps), *context_of(problem), walls, (first, last), screen
+    )
+
+
+def context_of(problem: Problem) -> tuple[bool, int]:
+    """Whether a net is told of f, and of how many obstacles."""
+    return problem.dynamics.has_drift, len(obstacle_groups(problem))
+
+
+def fit_knots(scene: Scene, paths: Tensor) -> KnotMixture:
+    """A Gaussian mixture of paths (instants, n, d), or of their two ends alone."""
+    problem, last = scene.problem, len(paths) - 1
+    rows = torch.linspace(0, last, min(PIECES, last) + 1).round().long()
+    finer = math.ceil(min(scene.steps, TABLE_STEPS) / last)
+    reference = LinearReference(problem.affine_drift, problem.clock(finer * last))
+    goals = Samples(paths[-1, :, : problem.positions].cpu().double()).atoms
+    if goals:
+        groups = one_hot(goals.nearest(paths[-1, :, : problem.positions])).T.double()
+    else:
+        x = torch.cat(
+            [paths[0], paths[-1], paths[last // 2, :, : problem.positions * (last > 1)]], 1
+        )
+        x = (x - x.mean(0)) / x.std(0).clamp_min(1e-30)
+        room = TABLE_NUMBERS // (finer * last * problem.dim**2)
+        most = min(MOST_LABELS, room, len(x) // (PATHS_PER_LABEL * problem.dim * (len(rows) - 1)))
+        groups = GaussianMixture.fit(x, max(most, 1)).shares(x).double()
+    return KnotMixture.fit(reference, finer * rows, paths[rows], groups[groups.sum(1) >= 1])
 
 
 def _labels(end: Constraint, structure: Structure, x: Tensor) -> Tensor | None:

@@ -83,7 +83,7 @@ class Learner:
         if not isinstance(net, GuidedNet):
             return
         for bridges, from_backward in lessons:
-            record = self.side(bool(from_backward)).matches(bridges, teach_both=False)
+            record = self.side(bool(from_backward)).matches(bridges, from_backward is None)
             for rows in map(record.named, record.table.split(8192)):
                 controls = []
                 for trust in (0, 1):

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tdcfm.couplings import Coupling
+from tdcfm.couplings import Coupling, ExactOT
 from tdcfm.interpolants import Bridges, Interpolant, Scene
+from tdcfm.interpolants.pairing import paired
 from tdcfm.measuring.structure import Structure
 from tdcfm.measuring.trial import Trial
 from tdcfm.nets.potentials import MixtureBridge
+from tdcfm.sde.reference import whole_transition
 from tdcfm.solution import Solution
 from tdcfm.solvers.fbsde.ends import draw_evenly, repaired, resampled
 
@@ -25,10 +27,13 @@ class Lesson(NamedTuple):
     from_backward: bool | None = None
 
 
-def coupled_ends(scene: Scene, coupling: Coupling, n: int, like: Tensor) -> Tensor:
+def coupled_ends(scene: Scene, coupling: Coupling | None, n: int, like: Tensor) -> Tensor:
     """n pairs (2, n, d) of the true ends."""
     x0, x1 = (draw_evenly(scene.problem, end, n, like) for end in scene.problem.constraints)
-    return torch.stack(coupling.pair(x0, x1, sum(scene.clock.variance)))
+    if coupling is None and not scene.problem.is_brownian:
+        leg = whole_transition(scene.problem.affine_drift, scene.problem.clock)
+        return paired([x0, x1], [leg], scene.effort)
+    return torch.stack((coupling or ExactOT()).pair(x0, x1, sum(scene.clock.variance)))
 
 
 def guessed_lessons(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tdcfm.density.population import Population
 from tdcfm.interactions import Obstacle
+from tdcfm.interactions.braking import safety_filter
 from tdcfm.interactions.free_space import FreeSpace
 from tdcfm.interactions.safety import KEEP_OUT_MARGIN, SafetyFilter
 from tdcfm.nets import Fields, ValueNet
@@ -54,12 +55,16 @@ class NeuralPolicy(Policy):
 
     def drift(self, t: Time, x: Tensor, backward: bool) -> Tensor:
         fields, base, sigma = self._evaluate(t, x)
-        drift = sigma * fields.control[:, int(backward)] + (-base if backward else base)
+        drift = sigma * self.net.frame.driven(fields.control[:, int(backward)]) + (
+            -base if backward else base
+        )
         return self._filters[backward].drift(self.problem.horizon - t if backward else t, x, drift)
 
     def velocity(self, t: Time, x: Tensor) -> Tensor:
         fields, base, sigma = self._evaluate(t, x)
-        velocity = base + sigma / 2 * (fields.control[:, 0] - fields.control[:, 1])
+        velocity = base + sigma / 2 * self.net.frame.driven(
+            fields.control[:, 0] - fields.control[:, 1]
+        )
         # Nearer to a wall than the bridges go, the net has learned nothing.
         return self._filters[0].velocity(t, x, velocity, berth=0.8 * KEEP_OUT_MARGIN)
 
@@ -114,6 +119,5 @@ class NeuralPolicy(Policy):
 
     @cached_property
     def _filters(self) -> tuple[SafetyFilter, SafetyFilter]:
-        clock, walls = self.problem.clock(self.steps), self.problem.walls
-        back = [wall.reversed(self.problem.horizon) for wall in walls]
-        return SafetyFilter(walls, clock), SafetyFilter(back, clock.reversed())
+        clock = self.problem.clock(self.steps)
+        return safety_filter(self.problem, clock), safety_filter(self.problem, clock, backward=True)

@@ -1,9 +1,12 @@
 """The neural solver's settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from tdcfm.couplings import Coupling, Independent
 from tdcfm.divergence import Divergence, Exact
@@ -13,6 +16,8 @@ from tdcfm.nets import Frame, GuidedNet, PlainNet, ValueNet
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Run, Solver, check_place
+from tdcfm.solvers.fbsde.coupled import solve_coupled
+from tdcfm.solvers.fbsde.tolerance import NATS
 from tdcfm.solvers.fbsde.training import Training
 from tdcfm.support.checks import as_count, as_positive
 
@@ -130,7 +135,22 @@ class FBSDESolver(Solver):
         )
         return replace(literal, **changes)
 
+    @property
+    def effort(self) -> float:
+        """The work on chains of whole paths, as a share of the usual."""
+        sharper = 1.0 if self.tolerance is None else min(max(NATS / self.tolerance, 0.25), 4) ** 0.5
+        return float(getattr(self.interpolant, "effort", 1.0) * sharper)
+
+    def dtype_for(self, problem: Problem) -> torch.dtype:
+        """The dtype to train in."""
+        return getattr(torch, self.dtype) if self.dtype else problem.dtype
+
     def solve(self, problem: Problem, run: Run) -> Solution:
-        if not problem.is_brownian:
-            raise ValueError("this solver needs one sigma for all the axes")
-        return Training(self, problem, run).finish()
+        return self.solve_leg(problem, run)
+
+    def solve_leg(self, problem: Problem, run: Run, pairs: Tensor | None = None) -> Solution:
+        """`solve`, given the ends (2, n, d) of the solution's own paths if those are known."""
+        return Training(self, problem, run, pairs).finish()
+
+    def solve_coupled(self, groups: Mapping[str, Problem], run: Run) -> Mapping[str, Solution]:
+        return solve_coupled(self, groups, run)

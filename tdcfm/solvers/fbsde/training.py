@@ -8,21 +8,22 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
-from tdcfm.couplings import ExactOT
 from tdcfm.density.product import FULL_DIMS
 from tdcfm.interpolants import BrownianBridge, Scene, TrajectoryOptimised
 from tdcfm.measuring.path_statistics import RunawayPaths
 from tdcfm.measuring.structure import DRAWS, Structure
 from tdcfm.nets import Frame
+from tdcfm.nets.knots import KnotMixture
 from tdcfm.nets.potentials import MixtureBridge
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Progress, Run
-from tdcfm.solvers.fbsde.budget import Budget, choose_steps
+from tdcfm.solvers.fbsde.budget import Budget, choose_steps, rows_to_pair
 from tdcfm.solvers.fbsde.checkpoint import Checkpoint
 from tdcfm.solvers.fbsde.ends import without_outliers
-from tdcfm.solvers.fbsde.framing import fit_frame
+from tdcfm.solvers.fbsde.framing import context_of, fit_frame, fit_knots
 from tdcfm.solvers.fbsde.learner import Diverged, Learner
 from tdcfm.solvers.fbsde.lessons import Lesson, coupled_ends, guessed_lessons, policy_paths
 from tdcfm.solvers.fbsde.mean_field import settled
@@ -42,17 +43,20 @@ class Training:
 
     An attempt begins with rounds, each of which bridges new pairs and warms up a new net on them.
     Half-stages follow, forward and backward in turn, and then a trial that measures the gap.
+    `pairs` (2, n, d) are the ends of the solution's own paths, where those are already known.
     """
 
     learner: Learner
 
-    def __init__(self, solver: "FBSDESolver", problem: Problem, run: Run) -> None:
+    def __init__(
+        self, solver: "FBSDESolver", problem: Problem, run: Run, pairs: Tensor | None = None
+    ) -> None:
         self.solver, self.stated, self.run = solver, problem, run
         self.processes, self.started = ProcessGroup.current(), time.perf_counter()
         solver.interpolant.check(problem)
         self.checkpoint = Checkpoint(run, problem, solver, self.processes)
         self.problem = problem = without_outliers(problem)
-        dtype = getattr(torch, solver.dtype) if solver.dtype else problem.dtype
+        dtype = solver.dtype_for(problem)
         self.like = torch.zeros((), dtype=dtype, device=self.processes.place(solver.device))
         guessing = problem.is_free and problem.dim <= FULL_DIMS and solver.coupling is None
         guessing &= type(solver.interpolant) in (TrajectoryOptimised, BrownianBridge)
@@ -65,11 +69,24 @@ class Training:
             self.bridge: MixtureBridge | None = None
             if guessing:
                 self.bridge = fit_bridge(problem, self.structures, problem.clock(steps))
+            self.pairs, self.knots = pairs if pairs is None else pairs.to(self.like), None
+            if problem.is_gaussian and solver.coupling is None:
+                self.knots = self._guess_from_pairs(Scene(problem, problem.clock(1), steps))
         # The first guess meets points in closed form, so they need no more work than one Gaussian.
         components = max(1 if each.density is None else each.components for each in self.structures)
-        self.budget = Budget.first(solver, problem, steps, components, self.bridge is not None)
+        self.budget = Budget.first(solver, problem, steps, components, self._guessed)
         self.history: list[dict[str, float]] = []
         self.best: Learner | None = None
+
+    @property
+    def _guessed(self) -> bool:
+        """Whether the first guess is a bridge, from which the right pairs can be drawn."""
+        return bool(self.bridge or self.knots)
+
+    def _guess_from_pairs(self, scene: Scene) -> KnotMixture:
+        if self.pairs is None:
+            self.pairs = coupled_ends(scene, None, rows_to_pair(self.problem), self.like)
+        return fit_knots(scene, self.pairs)
 
     @torch.no_grad()
     def finish(self) -> Solution:
@@ -142,8 +159,10 @@ class Training:
         if problem.uses_population:
             crowd = scene.crowd_sample(lessons[0].bridges.x)
         with seeded(self.run.seed, "net", len(self.history)):  # alike in every process
-            if self.bridge:
-                frame = Frame.of_bridge(self.bridge, paths, problem.clock(budget.steps))
+            if self.bridge or not problem.is_brownian:
+                guess = self.bridge or self.knots or fit_knots(scene, paths)
+                clock = problem.clock(budget.steps)
+                frame = Frame.of_guess(guess, paths, clock, *context_of(problem))
             else:
                 frame = fit_frame(problem, paths, budget.steps, self.structures, not self.best)
             self.learner = Learner(self.solver, budget, scene, frame, crowd)
@@ -155,8 +174,11 @@ class Training:
         scene, solver = self._scene, self.solver
         if self.bridge:
             return guessed_lessons(scene, solver.interpolant, self.bridge, n, self.like), False
-        if not self.history:
-            paths = coupled_ends(scene, solver.coupling or ExactOT(), n, self.like)
+        if self.pairs is not None and (self.knots or not self.history):
+            rows = torch.randperm(max(n, self.pairs.shape[1]))[:n] % self.pairs.shape[1]
+            paths = self.pairs[:, rows]
+        elif not self.history:
+            paths = coupled_ends(scene, solver.coupling, n, self.like)
         else:
             self.learner.forget()
             # Within an attempt's own rounds, the policy is too rough to be worth reweighting.
@@ -179,11 +201,8 @@ class Training:
     def _conclude(self, last_task: Task) -> dict[str, float]:
         """Finish an attempt, measure it if another may follow, and keep the best answer."""
         figures, learner = last_task(), self.learner
-        if self.bridge:
-            n = self.processes.share(self.budget.pairs // 2)
-            learner.temper(
-                guessed_lessons(self._scene, self.solver.interpolant, self.bridge, n, self.like)
-            )
+        if self._guessed:
+            learner.temper(self._lessons(0, self.processes.share(self.budget.pairs // 2))[0])
         learner.forget()
         large = self.budget.is_large(self.problem) and not self.best
         if self.solver.has_fixed_work or (large and self.solver.tolerance is None):
