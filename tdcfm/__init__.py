@@ -9,6 +9,7 @@ __version__ = "0.2.0"
 _HOMES = {
     "Problem": "problem",
     "Game": "problem",
+    "from_snapshots": "problem",
     "TerminalCost": "marginals",
     "Relaxed": "marginals",
     "gaussian": "marginals",

@@ -48,7 +48,7 @@ class Joint:
     def langevin(self, share: float) -> None:
         """A Metropolis-adjusted Langevin (MALA) move, which that `share` of each leg follows."""
         ramps = [_Ramp(chains, row, share, self.free) for chains, row in self.sides]
-        precision = sum(ramp.precision for ramp in ramps)
+        precision = torch.stack([ramp.precision for ramp in ramps]).sum(0)
         if self._curvature is not None:
             precision = precision + self._curvature.diag().to("cpu", torch.float64)
         colour, size = root(precision, -0.5).to(self.x), self.step_sizes.get(share, 0.5)

@@ -88,8 +88,9 @@ class Journeys:
                 leg.feel(Surrounded(own, partial(self._other, crowds, times)))
             if len(leg.action.instants) > 2:
                 ends = leg.move(number, len(leg.action.instants) - 1, hopping=True)
-                for later in self.legs[k + 1 :] if ends is not None else ():
-                    later.parts[0].reorder(ends)
+                if ends is not None:
+                    for later in self.legs[k + 1 :]:
+                        later.parts[0].reorder(ends)
         for k, joint in self.joints.items():
             sides = [(k - 1, -1), (k, 0)]
             joint.sides = [

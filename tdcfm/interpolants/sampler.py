@@ -73,7 +73,7 @@ class Sampler:
 
     def move(self, sweep: int, widest: int, hopping: bool) -> Tensor | None:
         """Make one sweep's moves. If tails were swapped, whose end (n,) each path now has."""
-        problem, ends = self.scene.problem, []
+        problem, ends = self.scene.problem, list[Tensor]()
         for chains in self.parts:
             chains.langevin_in_blocks(max(widest // (1, 6, 2, 12, 3)[sweep % 5], 2))
             if hopping and sweep % 5 == 4 and problem.interaction is not None:

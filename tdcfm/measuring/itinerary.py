@@ -36,7 +36,7 @@ def follow(solution: Solved, n: int, seed: int) -> list[Trial]:
 
 def whole_gap(trials: list[Trial]) -> Gap:
     """The gap of the whole journey. What a relaxed end is off by counts under the final crowd."""
-    work = sum(trial.work for trial in trials)
+    work = torch.stack([trial.work for trial in trials]).sum(0)
     hard, relaxed, prices, softness = [trials[0].first_end], [], [], 1.0
     for trial, following in zip(trials, [*trials[1:], None], strict=True):
         end, x = trial.end, trial.x[-1]

@@ -2,5 +2,6 @@
 
 from tdcfm.problem.game import Game
 from tdcfm.problem.problem import Problem
+from tdcfm.problem.snapshots import from_snapshots
 
-__all__ = ["Game", "Problem"]
+__all__ = ["Game", "Problem", "from_snapshots"]
