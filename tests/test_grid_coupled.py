@@ -1,6 +1,7 @@
 """Free ends and games on the grid, against closed forms."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -188,3 +189,25 @@ def test_two_crowds_in_a_corridor_keep_to_their_own_sides():
         middle, end = found[name].sample(1000, seed=0, times=[1, 2]).x.mean(1)
         assert sign * middle[1] < -0.3
         torch.testing.assert_close(sign * end, torch.tensor([2.5, -0.1]), atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("free", ["cost", "relaxed", "game"])
+def test_distance_from_exact_prices_a_wrong_end(free):
+    """Moving the goal by 1 changes the drift by a known amount, which gives Girsanov's KL."""
+
+    def problem(goal):
+        start, cost = torch.zeros(1, 1), TerminalCost(lambda x: 2 * (x[:, 0] - goal) ** 2)
+        if free == "game":
+            near = TerminalCost(
+                lambda x, crowd: 2 * (x - crowd.of("b").particles.mean())[:, 0] ** 2
+            )
+            return Game({"a": Problem(start, near), "b": Problem(start, gaussian([goal], 0.5))})
+        return Problem(start, cost if free == "cost" else Relaxed(gaussian([goal], 0.5), 3))
+
+    right, wrong = (solve(problem(goal)) for goal in (2, 3))
+    right, wrong = (right["a"], wrong["a"]) if free == "game" else (right, wrong)
+    assert abs(tdcfm.distance_from_exact(right, n=4000).kl) < 0.03
+    posed = replace(wrong, problem=right.problem)
+    shift, variance = (12 / 13, 4 / 13) if free == "relaxed" else (4 / 5, 1 / 5)
+    found = tdcfm.distance_from_exact(posed, right, n=4000).kl
+    assert found == pytest.approx(shift**2 / (2 * variance), abs=0.1)

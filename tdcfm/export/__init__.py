@@ -11,8 +11,10 @@ from tdcfm.export.grid import GridDrift
 from tdcfm.export.neural import neural_drift
 from tdcfm.export.tracing import Drift, trace, update_if
 from tdcfm.solution import Solution
+from tdcfm.solution.policy import Policy
 from tdcfm.solvers.fbsde.policy import NeuralPolicy
 from tdcfm.solvers.grid.policy import GridPolicy
+from tdcfm.solvers.whitening.policy import MappedPolicy
 from tdcfm.storage import write_atomically
 from tdcfm.storage.atomic import refuse_existing
 from tdcfm.support.randomness import seeded
@@ -83,14 +85,20 @@ def traceable_drift(solution: Solution) -> Drift:
     return drift
 
 
+def _policy_drift(policy: Policy, backward: bool) -> Drift:
+    if isinstance(policy, NeuralPolicy):
+        return neural_drift(policy, backward)
+    if isinstance(policy, GridPolicy):
+        return GridDrift(policy, backward)
+    if isinstance(policy, MappedPolicy):
+        whitened = _policy_drift(policy.policy, backward)
+        return lambda t, x: policy.back(whitened(t, policy.back.inverse(x)))
+    raise ValueError(f"only tdcfm's own policies can be exported, not a {type(policy).__name__}")
+
+
 def _leg_drift(leg: Solution) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     policy, horizon = leg.policy, leg.problem.horizon
-    if isinstance(policy, NeuralPolicy):
-        drift = neural_drift(policy, leg.backward)
-    elif isinstance(policy, GridPolicy):
-        drift = GridDrift(policy, leg.backward)
-    else:
-        raise ValueError(f"only tdcfm's own solvers can be exported, not {leg.solver}")
+    drift = _policy_drift(policy, leg.backward)
 
     def update(t: Tensor, old: Tensor, x: Tensor) -> Tensor:
         now = t.clamp(0, horizon)

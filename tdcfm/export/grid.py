@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tdcfm.density.population import Population
+from tdcfm.export.crowds import TraceableTimeline, traceable_problem
 from tdcfm.export.obstacles import TraceableFilter, traceable_obstacle
 from tdcfm.export.tracing import interpolate, update_if, update_rows
 from tdcfm.solvers.grid.policy import GridPolicy
@@ -21,7 +22,8 @@ class GridDrift:
                 "this grid solution is that of a larger sigma, so it is not exported: raise sigma, "
                 "or give GridSolver a smaller spacing"
             )
-        self.policy, self.backward, self.problem = policy, backward, policy.problem
+        self.policy, self.backward = policy, backward
+        self.problem = traceable_problem(policy.problem)
         layout, reader, safety = policy.layout, policy.wary, policy.safety(backward)
         self.mesh, self.domain = layout.mesh, reader.bridge.chain.domain
         self.safety, self.atoms = TraceableFilter.of(safety), policy.atom_potential(backward)
@@ -47,7 +49,8 @@ class GridDrift:
         self.places = _table(np.arange(layout.steps + 1.0) - backward)
         if self.problem.dynamics.uses_population:
             crowds = (policy.population(t) for t in layout.times)
-            self.crowds = torch.stack([crowd.particles for crowd in crowds if crowd])
+            particles = torch.stack([crowd.particles for crowd in crowds if crowd])
+            self.crowds = TraceableTimeline(self.times, particles)
 
     def __call__(self, t: Tensor, x: Tensor) -> Tensor:
         problem, clock = self.problem, self.safety.clock
@@ -127,11 +130,8 @@ class GridDrift:
         if not self.problem.dynamics.has_drift:
             return x.new_zeros(())
         own = x.to(self.problem.dtype)
-        particles = own
-        if self.problem.dynamics.uses_population:
-            place = interpolate(t, self.times, self.places) + self.backward
-            particles = self.crowds[(place - 0.5).ceil().long()][0].to(own)
-        drift = self.problem.base_drift(t, own, Population(particles)).to(x)
+        crowd = self.crowds.at(t) if self.problem.dynamics.uses_population else Population(own)
+        drift = self.problem.base_drift(t, own, crowd).to(x)
         return -drift if self.backward else drift
 
 

@@ -17,6 +17,7 @@ from tdcfm.interactions import Obstacle
 from tdcfm.interactions.free_space import FreeSpace
 from tdcfm.interactions.safety import KEEP_OUT_MARGIN, REACH, SafetyFilter
 from tdcfm.sde import Clock
+from tdcfm.solvers.whitening.obstacles import MappedShape, Widened
 
 _MOTION_SAMPLES = 8  # in each step
 _FEW_EDGES = 8  # up to here, trying every edge is quicker than looking the nearest one up
@@ -66,7 +67,7 @@ def _tabulated(obstacle: Obstacle, clock: Clock) -> Callable[[Any], Tensor]:
 def _traceable(shape: Shape) -> Shape:
     if isinstance(shape, Union):
         return replace(shape, parts=tuple(map(_traceable, shape.parts)))
-    if isinstance(shape, Complement):
+    if isinstance(shape, Complement | MappedShape | Widened):
         return replace(shape, shape=_traceable(shape.shape))
     return _IndexedOutline(shape.edges) if isinstance(shape, Outlined) else shape
 

@@ -1,19 +1,23 @@
 """How far any solution of a planar problem is from the exact one."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tdcfm.density.population import Population
+from tdcfm.marginals import TerminalCost
 from tdcfm.metrics import sliced_wasserstein
+from tdcfm.problem import Problem
 from tdcfm.solution import Solution
-from tdcfm.solvers.base import Run
+from tdcfm.solvers import solve
+from tdcfm.solvers.grid.crowd import MeshMarginal
 from tdcfm.solvers.grid.policy import GridPolicy
 from tdcfm.solvers.grid.solver import GridSolver
+from tdcfm.solvers.whitening.parts import LinearMap, MappedCrowd
+from tdcfm.solvers.whitening.policy import MappedPolicy
 from tdcfm.storage import fingerprint
 from tdcfm.support.checks import as_count
 from tdcfm.support.randomness import seeded
@@ -51,7 +55,8 @@ def distance_from_exact(
     """Measure a solution in one or two dimensions against `GridSolver`'s, on n fresh agents.
 
     To measure many, solve their problem once with `GridSolver(margin=0)` and pass that as `exact`.
-    It serves their reversals too.
+    It serves their reversals too. A group of a game is measured against its best response to the
+    other groups' crowds, unless `exact` is that group's part of the grid's equilibrium.
 
     >>> from tdcfm import Problem, gaussian, solve
     >>> solution = solve(Problem(gaussian([-2]), gaussian([2])), GridSolver())
@@ -59,16 +64,58 @@ def distance_from_exact(
     True
     """
     n = as_count(n, "n", least=2)
-    if len(solution.legs) > 1:
-        return _over_legs(solution, exact, n, seed)
+    if not isinstance(solution, Solution) or not isinstance(exact, Solution | None):
+        raise ValueError("distance_from_exact takes Solutions; of a game, pass solutions[name]")
     if exact is None:
-        problem = solution.problem.reversed() if solution.backward else solution.problem
-        exact = GridSolver(margin=0).solve(replace(problem, steps=solution.steps), Run())
-    exact, policy = _aligned(solution, exact)
-    with seeded(seed, "distance from exact"), torch.no_grad():
-        kl, hit = _path_ratios(solution, exact, policy, n, seed)
+        stated = (solution.reversed() if solution.backward else solution).problem
+        exact = solve(stated.changed(steps=solution.steps), GridSolver(margin=0))
+    # Each leg starts from its waypoint, so by the chain rule the legs' divergences add.
+    exact = _aligned(solution, exact)
+    cases = zip(solution.legs, exact.legs, exact.problem.legs, strict=True)
+    legs = [_on_leg(*case, n, seed + k) for k, case in enumerate(cases)]
+    return DistanceFromExact(
+        sum(leg.kl for leg in legs),
+        math.hypot(*(leg.kl_error for leg in legs)),
+        1 - math.prod(1 - leg.hit_share for leg in legs),
+        sum(leg.log_density_error for leg in legs) / len(legs),
+        max(leg.flow_sliced_w1 for leg in legs),
+    )
+
+
+def _aligned(solution: Solution, exact: Solution) -> Solution:
+    """`exact` in the direction of `solution`, once it is known to solve the same problem."""
+
+    def outline(each: Solution, as_stated: bool) -> str:
+        problem = (each.reversed() if as_stated and each.backward else each).problem
+        return fingerprint([(end.time, end.end) for end in problem.constraints])
+
+    if outline(solution, True) == outline(exact, True):
+        return exact if exact.backward == solution.backward else exact.reversed()
+    for candidate in (exact, exact.reversed()):
+        if outline(candidate, False) == outline(solution, False):
+            return candidate
+    raise ValueError("exact solves another problem: its ends, its waypoints or its horizon differ")
+
+
+@torch.no_grad()
+def _on_leg(
+    solution: Solution, exact: Solution, stated: Problem, n: int, seed: int
+) -> DistanceFromExact:
+    policy, back = exact.policy, LinearMap(torch.ones(exact.problem.dim, dtype=torch.float64))
+    if isinstance(policy, MappedPolicy):
+        policy, back = policy.policy, policy.back
+    if not isinstance(policy, GridPolicy) or policy.layout.margin > 0:
+        raise ValueError("exact must come from solve(problem, GridSolver(margin=0))")
+    if policy.layout.temperature > 1 or exact.diagnostics.get("diverged"):
+        raise ValueError(
+            "the grid did not resolve this problem: solve it with more steps or a smaller "
+            "GridSolver(spacing=...), and pass that as exact"
+        )
+    with seeded(seed, "distance from exact"):
+        kl, hit, ends = _path_ratios(solution, exact, policy, back.inverse, n, seed)
+        kl -= _arrival(exact, stated, policy, back, ends)
         times = [solution.clock.times[solution.steps * quarter // 4] for quarter in (1, 2, 3, 4)]
-        crowds = [_draw(exact, policy, t, n) for t in times]
+        crowds = [back(_draw(exact, policy, t, n)) for t in times]
         errors = [
             (solution.log_density(t, x) - exact.log_density(t, x)).abs().mean()
             for t, x in zip(times[:3], crowds, strict=False)
@@ -86,49 +133,14 @@ def distance_from_exact(
         )
 
 
-def _over_legs(solution: Solution, exact: Solution | None, n: int, seed: int) -> DistanceFromExact:
-    """Each leg starts from its waypoint, so by the chain rule the legs' divergences add."""
-    exacts: Sequence[Solution | None] = [None] * len(solution.legs)
-    if exact is not None:
-        exacts = (exact if exact.backward == solution.backward else exact.reversed()).legs
-    if len(exacts) != len(solution.legs):
-        raise ValueError("exact solves another problem: its waypoints differ")
-    pairs = zip(solution.legs, exacts, strict=True)
-    legs = [distance_from_exact(*pair, n=n, seed=seed + k) for k, pair in enumerate(pairs)]
-    return DistanceFromExact(
-        sum(leg.kl for leg in legs),
-        math.hypot(*(leg.kl_error for leg in legs)),
-        1 - math.prod(1 - leg.hit_share for leg in legs),
-        sum(leg.log_density_error for leg in legs) / len(legs),
-        max(leg.flow_sliced_w1 for leg in legs),
-    )
-
-
-def _aligned(solution: Solution, exact: Solution) -> tuple[Solution, GridPolicy]:
-    """`exact` in the direction of `solution`, once it is known to be fit for the job."""
-    policy = exact.policy
-    if not isinstance(policy, GridPolicy) or policy.layout.margin > 0:
-        raise ValueError("exact must come from solve(problem, GridSolver(margin=0))")
-    if policy.layout.temperature > 1 or exact.diagnostics.get("diverged"):
-        raise ValueError(
-            "the grid did not resolve this problem: solve it with more steps or a smaller "
-            "GridSolver(spacing=...), and pass that as exact"
-        )
-    for candidate in sorted(
-        (exact, exact.reversed()), key=lambda s: s.backward != solution.backward
-    ):
-        pair = (candidate.problem, solution.problem)
-        if len({fingerprint((p.source, p.target, p.horizon)) for p in pair}) == 1:
-            return candidate, policy
-    raise ValueError("exact solves another problem: its ends or its horizon differ")
-
-
 def _path_ratios(
-    solution: Solution, exact: Solution, policy: GridPolicy, n: int, seed: int
-) -> tuple[Tensor, Tensor]:
-    """The log of each path's probability over the exact one, and whether it entered a wall.
+    solution: Solution, exact: Solution, policy: GridPolicy, onto: LinearMap, n: int, seed: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The log of each path's probability over the exact one, but for Y at its end; whether it
+    entered a wall; and that end.
 
-    The exact one is that of the base motion times exp(Y at the end - Y at the start - costs).
+    The exact one is that of the base motion times exp(Y at the end - Y at the start - costs),
+    in the coordinates that paths are mapped `onto` for the grid.
     """
     problem, clock, reader, layout = policy.problem, solution.clock, policy.exact, policy.layout
     times = clock.times[::-1] if exact.backward else clock.times
@@ -138,7 +150,7 @@ def _path_ratios(
         return torch.from_numpy(reader.value(reader.blend(name, t, inner=inner), x.numpy()))
 
     def observe(k: int, x: Tensor, drift: Tensor, x_next: Tensor) -> None:
-        x, drift, x_next = (part.to("cpu", torch.float64) for part in (x, drift, x_next))
+        x, drift, x_next = (onto(part.to("cpu", torch.float64)) for part in (x, drift, x_next))
         own = base = x_next - x
         if problem.dynamics.has_drift:
             t, start = (times[k + 1], x_next) if exact.backward else (times[k], x)
@@ -162,9 +174,26 @@ def _path_ratios(
             ratio.add_(read("cost", t, x_next, "first last") * (clock.dt / float(span)))
 
     ends = solution.sample(n, seed=seed, times=[0, clock.horizon], observe=observe).x
-    first, last = ends.to("cpu", torch.float64)
+    first, last = onto(ends.to("cpu", torch.float64))
     name = "y_hat" if exact.backward else "y"
-    return ratio - read(name, times[-1], last) + read(name, times[0], first), hit
+    return ratio + read(name, times[0], first), hit, last
+
+
+def _arrival(
+    exact: Solution, stated: Problem, policy: GridPolicy, back: LinearMap, ends: Tensor
+) -> Tensor:
+    """Y at the paths' ends. A terminal cost may jump within a cell, so it is asked itself."""
+    reader, horizon = policy.exact, policy.problem.horizon
+    blend = reader.blend("y_hat", 0.0) if exact.backward else reader.blend("y", horizon)
+    if not isinstance(stated.target, TerminalCost):
+        return torch.from_numpy(reader.value(blend, ends.numpy()))
+    mesh, crowd = policy.layout.mesh, MappedCrowd(reader.bridge.crowd(horizon), back)
+    usual = mesh.closest(_draw(exact, policy, horizon, 1024).numpy())
+    costs, usual_costs = (
+        stated.end_cost(stated.constraints[-1], back(z).to(stated.dtype), crowd).double()
+        for z in (ends, mesh.points[usual])
+    )
+    return (torch.from_numpy(reader.bridge.end[usual]) + usual_costs).median() - costs
 
 
 def _draw(exact: Solution, policy: GridPolicy, t: float, n: int) -> Tensor:
@@ -172,7 +201,5 @@ def _draw(exact: Solution, policy: GridPolicy, t: float, n: int) -> Tensor:
     mesh, bridge = policy.layout.mesh, policy.exact.bridge
     now = policy.problem.horizon - t if exact.backward else t
     log_mass = sum(share * bridge.log_mass(k) for k, share in policy.layout.between(now))
-    gathered = torch.tensor(log_mass, dtype=torch.float64).softmax(0).cumsum(0)
-    cells = torch.searchsorted(gathered, (torch.arange(n).double() + 0.5) / n)
-    x = mesh.points[cells] + (torch.rand(n, mesh.dim, dtype=torch.float64) - 0.5) * mesh.spacing
+    x = MeshMarginal(mesh, np.asarray(log_mass)).sample(n)
     return x[~policy.problem.blocked(now, x)]

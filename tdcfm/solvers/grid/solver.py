@@ -24,6 +24,7 @@ from tdcfm.solvers.grid.layout import Layout
 from tdcfm.solvers.grid.mesh import Mesh
 from tdcfm.solvers.grid.survey import Survey, survey
 from tdcfm.solvers.legs import joined_legs
+from tdcfm.solvers.whitening import can_whiten, solve_groups_whitened, solve_whitened
 from tdcfm.support.checks import as_positive, settle
 from tdcfm.support.randomness import seeded
 
@@ -73,18 +74,19 @@ class GridSolver(Solver):
         check_place(self)
 
     def solve(self, problem: Problem, run: Run) -> Solution:
-        return self._solve_legs({"": problem}, run)[""][0]
+        _refuse_unfit({"": problem})
+        return solve_whitened(problem, lambda own: self._solve_legs({"": own}, run)[""][0])
 
     def solve_coupled(self, groups: Mapping[str, Problem], run: Run) -> Mapping[str, Solution]:
-        found = dict[str, list[Solution]]()
-        for dim in {problem.dim for problem in groups.values()}:  # only these can react
-            found |= self._solve_legs({n: p for n, p in groups.items() if p.dim == dim}, run)
-        return {name: joined_legs(problem, found[name]) for name, problem in groups.items()}
+        def solve(groups: Mapping[str, Problem]) -> dict[str, Solution]:
+            found = self._solve_legs(groups, run)
+            return {name: joined_legs(problem, found[name]) for name, problem in groups.items()}
+
+        _refuse_unfit(groups)
+        return solve_groups_whitened(groups, solve)
 
     def _solve_legs(self, groups: Mapping[str, Problem], run: Run) -> dict[str, list[Solution]]:
         """Every leg of every group, all on one mesh."""
-        for problem in groups.values():
-            _refuse_unfit(problem)
         began, history = time.perf_counter(), list[dict[str, float]]()
         with seeded(0), torch.no_grad():
             bridges, steps = self._climb(_surveyed(groups), _Meter(run, history))
@@ -104,7 +106,7 @@ class GridSolver(Solver):
                 f"the mesh cannot resolve so little noise, so the densities are those of "
                 f"{factor:.3g} times sigma; the paths still join the ends. For the exact "
                 "optimum, give the problem more steps or GridSolver a smaller spacing",
-                stacklevel=4,
+                stacklevel=2,
             )
         seconds, found = time.perf_counter() - began, {name: list[Solution]() for name in groups}
         for bridge, policy in zip(bridges, policies, strict=True):
@@ -210,13 +212,22 @@ class _Meter:
         self.run.callback(Progress(self.percent, 100, self.history[-1]))
 
 
-def _refuse_unfit(problem: Problem) -> None:
-    if problem.dim > 2:
-        raise ValueError(
-            f"GridSolver works in one or two dimensions, not {problem.dim}; use FBSDESolver"
-        )
-    if not problem.is_brownian:
-        raise ValueError("this solver needs one sigma for all the axes")
+def _refuse_unfit(groups: Mapping[str, Problem]) -> None:
+    for name, problem in groups.items():
+        whose = f" of the group {name!r}" if name else ""
+        if problem.dynamics.positions:
+            fault = f"cannot take the SecondOrder dynamics{whose}: it needs noise along every axis"
+        elif problem.dim > 2:
+            fault = f"works in one or two dimensions, not {problem.dim}"
+        elif not can_whiten(problem):
+            fault = f"cannot take the sigma{whose}, of rank 1: it needs noise along every axis"
+        elif problem.dim != (first := next(iter(groups.values()))).dim:
+            fault = f"lays one mesh for all groups, so it cannot take the dimension{whose}"
+        elif not can_whiten(problem, first):
+            fault = f"needs the sigma{whose} to be a multiple of the other groups'"
+        else:
+            continue
+        raise ValueError(f"GridSolver {fault}; use FBSDESolver")
 
 
 def _surveyed(groups: Mapping[str, Problem]) -> list[_Leg]:
