@@ -16,6 +16,7 @@ from tdcfm.solvers import solve
 from tdcfm.solvers.grid.crowd import MeshMarginal
 from tdcfm.solvers.grid.policy import GridPolicy
 from tdcfm.solvers.grid.solver import GridSolver
+from tdcfm.solvers.legs import joined_legs
 from tdcfm.solvers.whitening.parts import LinearMap, MappedCrowd
 from tdcfm.solvers.whitening.policy import MappedPolicy
 from tdcfm.storage import fingerprint
@@ -66,11 +67,10 @@ def distance_from_exact(
     n = as_count(n, "n", least=2)
     if not isinstance(solution, Solution) or not isinstance(exact, Solution | None):
         raise ValueError("distance_from_exact takes Solutions; of a game, pass solutions[name]")
-    if exact is None:
-        stated = (solution.reversed() if solution.backward else solution).problem
-        exact = solve(stated.changed(steps=solution.steps), GridSolver(margin=0))
     # Each leg starts from its waypoint, so by the chain rule the legs' divergences add.
-    exact = _aligned(solution, exact)
+    exact = _aligned(
+        solution, exact or _exact(solution.reversed() if solution.backward else solution)
+    )
     cases = zip(solution.legs, exact.legs, exact.problem.legs, strict=True)
     legs = [_on_leg(*case, n, seed + k) for k, case in enumerate(cases)]
     return DistanceFromExact(
@@ -80,6 +80,17 @@ def distance_from_exact(
         sum(leg.log_density_error for leg in legs) / len(legs),
         max(leg.flow_sliced_w1 for leg in legs),
     )
+
+
+def _exact(solution: Solution) -> Solution:
+    """The grid's answer to the same problem, in as many steps."""
+
+    def again(each: Solution) -> Solution:
+        return solve(each.problem.changed(steps=each.steps), GridSolver(margin=0))
+
+    if solution.problem.is_pinned:
+        return joined_legs(solution.problem, [again(leg) for leg in solution.legs])
+    return again(solution)
 
 
 def _aligned(solution: Solution, exact: Solution) -> Solution:
@@ -103,7 +114,7 @@ def _on_leg(
 ) -> DistanceFromExact:
     policy, back = exact.policy, LinearMap(torch.ones(exact.problem.dim, dtype=torch.float64))
     if isinstance(policy, MappedPolicy):
-        policy, back = policy.policy, policy.back
+        back, policy = policy.back, policy.policy
     if not isinstance(policy, GridPolicy) or policy.layout.margin > 0:
         raise ValueError("exact must come from solve(problem, GridSolver(margin=0))")
     if policy.layout.temperature > 1 or exact.diagnostics.get("diverged"):

@@ -38,7 +38,8 @@ def can_whiten(*problems: Problem) -> bool:
         return True
     first, is_square = covariances[0], (m is not None and len(m) == len(m.T) for m in mixings)
     return all(is_square) and all(
-        each.shape == first.shape and torch.allclose(each, first, atol=1e-6 * first.diag().min())
+        each.shape == first.shape
+        and torch.allclose(each, first, atol=1e-6 * float(first.diag().min()))
         for each in covariances
     )
 
