@@ -5,9 +5,12 @@ import torch
 import tdcfm
 from tdcfm.files import limits, read_job
 from tdcfm.geometry import Disc
-from tdcfm.interactions import Congestion, Entropy, Obstacle
-from tdcfm.sde import Brownian, CosineSchedule, LinearDrift
+from tdcfm.interactions import Congestion, Entropy, Obstacle, Pairwise
+from tdcfm.marginals import SquaredDistance
+from tdcfm.sde import Brownian, CosineSchedule, LinearDrift, SecondOrder
 from tdcfm.storage import fingerprint
+from tdcfm.storage.tree import is_user_code
+from tdcfm.support.gradients import tracking
 
 ENDS = """
 [source]
@@ -21,6 +24,8 @@ mean = [3, 0]
 """
 DISC = '[[obstacle]]\nshape = { kind = "disc", center = [0, 0], radius = 1 }\n'
 WAYPOINT = '[[waypoint]]\ntime = 0.5\nkind = "gaussian"\nmean = [0, 3]\n'
+FREE = ENDS.replace('"gaussian"\nmean = [3, 0]', '"free"')
+REACTS = 'interaction = [{ kind = "congestion", of = "c" }]\n'
 
 
 @pytest.fixture
@@ -190,6 +195,22 @@ def test_a_scenario_gives_both_ends(read, tmp_path):
         (ENDS + WAYPOINT + WAYPOINT.replace("0.5", "0.4\nhold = 0.2"), "outlasts"),
         (ENDS.replace('"gaussian"\nmean = [3, 0]', '"points"'), "either a file"),
         (ENDS + "[swarm]\nmax_sped = 1", "did you mean 'max_speed'"),
+        (ENDS + "[dynamics]\nsigma = [1, 1, 1]", "sigma has 3 rows"),
+        (ENDS + "[dynamics]\nsigma = [[1, 0], [1]]", "dynamics: sigma must be an array"),
+        (ENDS + "[dynamics]\nsigma = [1, 0]", "cannot be reached"),
+        (ENDS + "[dynamics]\ndrag = 1", 'add kind = "second-order"'),
+        (ENDS + '[dynamics]\nkind = "second order"', "did you mean 'second-order'"),
+        (ENDS + '[dynamics]\nkind = "second-order"', "dynamics.dim is missing"),
+        (ENDS.replace("std = 0.5", "relaxed = 1"), "source cannot be Relaxed"),
+        (FREE + "relaxed = 1", "target: Relaxed takes a distribution"),
+        (FREE + "weight = 1", "give that too"),
+        (FREE + 'near = { kind = "points", points = [[1]] }', "near needs 2 coordinates"),
+        (FREE + 'near = { kind = "disc", center = [1, 2, 3], radius = 1 }', "dimension 3"),
+        (REACTS + ENDS, r"no \[groups\] table"),
+        (ENDS + "[groups.a]\n[groups.b]\n" + REACTS, "'b' reacts to 'c', which is not in"),
+        ("[groups.a]", "groups.a: source is missing"),
+        (ENDS + "[groups.a]\nhorizon = 2", "groups.a: unknown key 'horizon'"),
+        (ENDS + '[snapshots]\nfile = "problem.toml"', "drop source"),
         ("a = " + "[" * 5000, "too deeply"),
     ],
     ids=lambda value: value[-30:],
@@ -208,3 +229,77 @@ def test_the_solver_table_and_changes_to_it(read):
         job.solver(dtpye="float32")
     with pytest.raises(ValueError, match="did you mean 'grid'"):
         job.solver(kind="gird")
+
+
+def assert_same(found, expected):
+    assert fingerprint(found) == fingerprint(expected)
+
+
+@pytest.mark.parametrize("sigma", [[1, 0.2], [[1, 0.5, 0], [0, 1, 2]]])
+def test_sigma_may_differ_between_axes(read, sigma):
+    assert_same(read(f"{ENDS}[dynamics]\nsigma = {sigma}").problem.dynamics, Brownian(sigma))
+
+
+def test_bodies_with_momentum_take_positions_or_whole_states(read, tmp_path):
+    (tmp_path / "carts.csv").write_text("vy,id,x,y,vx (m/s)\n4,7,1,2,3\n")
+    problem = read("""
+        source = { kind = "points", file = "carts.csv", scale = 2, origin = [10, 0] }
+        waypoint = [{ time = 0.5, kind = "gaussian", mean = [0, 3], relaxed = 4 }]
+        target = { kind = "points", points = [[3, 0], [3, 1]], velocity = [0, -1] }
+        dynamics = { kind = "second-order", dim = 2, drag = 0.1, force = { offset = [0, -9.8] } }
+    """).problem
+    expected = tdcfm.Problem(
+        [[12, 4, 6, 8]],
+        [[3, 0, 0, -1], [3, 1, 0, -1]],
+        dynamics=SecondOrder(2, 1.0, 0.1, LinearDrift(0.0, [0, -9.8])),
+        waypoints={0.5: tdcfm.Relaxed(tdcfm.gaussian([0, 3]), 4)},
+    )
+    assert_same(problem, expected)
+    first_order = read(ENDS.replace('"gaussian"\nmean = [3, 0]', '"points"\nfile = "carts.csv"'))
+    assert first_order.problem.target.points.tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("near", "costs"),
+    [
+        ('near = { kind = "points", points = [[0, 0], [4, 1]] }\nweight = 3', [3, 6]),
+        ('near = { kind = "box", low = [0, 0], high = [2, 2] }', [0, 9]),
+        ("", [0, 0]),
+    ],
+)
+def test_a_free_target_pays_for_the_distance_to_the_nearest_place(read, near, costs):
+    target = read(FREE + near).problem.target
+    assert not is_user_code(target.fn)
+    assert target.fn(torch.tensor([[1.0, 0.0], [5.0, 2.0]])).tolist() == pytest.approx(costs)
+
+
+def test_the_nearest_of_many_places_is_found_and_has_a_gradient():
+    places, x = torch.randn(3000, 2).requires_grad_(), torch.randn(2000, 4)
+    with tracking():
+        cost = SquaredDistance(places, 2)(x)
+    nearest = torch.cdist(x[:, :2].double(), places.double()).amin(1)
+    torch.testing.assert_close(cost, 2 * nearest.square().float())
+    slopes = (torch.autograd.grad(each.sum(), places) for each in (cost, 2 * nearest**2))
+    torch.testing.assert_close(*slopes, atol=1e-4, rtol=1e-3)
+
+
+def test_groups_share_what_stands_above_them(read, tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n3,0\n")
+    job = read(f"""horizon = 2
+        {ENDS}{DISC}
+        [groups.East]
+        interaction = [{{ kind = "congestion", of = "west side", weight = 3 }}]
+
+        [groups."west side"]
+        source = {{ kind = "points", file = "a.csv" }}
+        interaction = [{{ kind = "attraction", of = "East" }}]
+        dynamics = {{ sigma = 0.5 }}
+    """)
+    ends, disc = (tdcfm.gaussian([-3, 0], 0.5), tdcfm.gaussian([3, 0])), Obstacle(Disc([0, 0], 1))
+    pull = disc + 1.0 * Pairwise(SquaredDistance(), of="East")
+    groups = {
+        "East": tdcfm.Problem(*ends, disc + 3 * Congestion(of="west side"), horizon=2),
+        "west side": tdcfm.Problem([[3, 0]], ends[1], pull, Brownian(0.5), horizon=2),
+    }
+    assert_same(job.problem, tdcfm.Game(groups))
+    assert job.tables["source of 'west side'"][0].rows.tolist() == [2]

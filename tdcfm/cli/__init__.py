@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (solving.solve, saved.sample, swarm.swarm, saved.report, saved.plot):
+for command in (solving.solve, saved.sample, swarm.swarm, saved.report, saved.plot, saved.export):
     app.command()(command)
 
 

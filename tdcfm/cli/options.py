@@ -1,5 +1,6 @@
 """Arguments that several commands share, and what is done with them."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +11,7 @@ import tdcfm
 if TYPE_CHECKING:
     from tdcfm.files.point_table import PointTable
     from tdcfm.files.problem_file import Job
-    from tdcfm.solution import Paths, Solution
+    from tdcfm.solution import Paths
 
 NOT_CONVERGED = 1
 BAD_INPUT = 2
@@ -20,6 +21,7 @@ Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]
 FileSeed = Annotated[int | None, Option(min=0, help="0, unless the file gives another.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
 Backward = Annotated[bool, Option("--backward", help="Go from the target to the source.")]
+Group = Annotated[str | None, Option(metavar="NAME", help="One group of a game.")]
 Starts = Annotated[
     Path | None,
     Option(metavar="FILE", help="Starting points: a table, .npy, .npz, .scen or Crazyswarm .yaml."),
@@ -50,6 +52,7 @@ def read_starts(
     snapshot: Any,
     time_column: str | None,
     first: int | None,
+    velocities: bool = False,
 ) -> "PointTable":
     """The points that --starts and its options name. It prints what it read."""
     from tdcfm.files.columns import Selection
@@ -60,7 +63,8 @@ def read_starts(
 
     chosen = [column(name) for name in columns.split(",")] if columns else None
     times = column(time_column) if time_column else None
-    table = read_table(file, Selection(chosen, decimal, header, snapshot, times, first=first))
+    wanted = Selection(chosen, decimal, header, snapshot, times, first=first, velocities=velocities)
+    table = read_table(file, wanted)
     print(f"Read {table}", flush=True)
     return table
 
@@ -76,12 +80,39 @@ def tell_tables(job: "Job") -> None:
         print(f"Read {line}", flush=True)
 
 
-def load_run(run: Path, backward: bool = False) -> "Solution":
-    """The solution in a run's folder or file."""
+def load_run(run: Path, backward: bool = False, group: str | None = None) -> Any:
+    """The solution or the equilibrium in a run's folder or file, or one `group` of that."""
     from tdcfm.files.run_folder import RunFolder
 
-    solution: Solution = tdcfm.load(RunFolder(run).saved_solution())
-    return solution.reversed() if backward else solution
+    solved = tdcfm.load(RunFolder(run).saved_solution())
+    if group is not None:
+        if not isinstance(solved, Mapping):
+            raise ValueError(f"{run} solves no game: leave --group out")
+        if group not in solved:
+            raise ValueError(f"there is no group {group!r}: choose from {listed(solved)}")
+        solved = solved[group]
+    return turned(solved) if backward else solved
+
+
+def turned(solved: Any) -> Any:
+    """A solution, or each of an equilibrium's, from its target to its source."""
+    from tdcfm.solution.equilibrium import Equilibrium
+
+    if isinstance(solved, Equilibrium):
+        return Equilibrium({name: each.reversed() for name, each in solved.items()})
+    return solved.reversed()
+
+
+def one_group(solved: Any, purpose: str) -> Any:
+    """`solved`, unless it is a whole game's."""
+    if isinstance(solved, Mapping):
+        raise ValueError(f"{purpose} is for one group: give --group, from {listed(solved)}")
+    return solved
+
+
+def listed(groups: Iterable[str]) -> str:
+    """The names of groups, for a message."""
+    return ", ".join(map(repr, groups))
 
 
 def check_output(file: Path, suffixes: tuple[str, ...], overwrite: bool) -> None:

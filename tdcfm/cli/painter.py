@@ -33,7 +33,7 @@ class Painter:
         if self.process.returncode:
             cause = (errors.splitlines() or ["its process was stopped"])[-1]
             raise RuntimeError(f"the solution is saved, but its pictures failed: {cause}")
-        return names.split()
+        return list(json.loads(names))
 
 
 @contextmanager
@@ -65,5 +65,5 @@ def serve() -> None:
     for line in sys.stdin:
         solution, folder, threads = json.loads(line)
         torch.set_num_threads(threads)
-        print(*(file.name for file in plot.save_all(load(solution), folder)), flush=True)
+        print(json.dumps([file.name for file in plot.save_all(load(solution), folder)]), flush=True)
     os._exit(0)  # the command is waiting, and unloading torch takes long

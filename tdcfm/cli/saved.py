@@ -1,5 +1,6 @@
 """The commands that work on a saved run."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ from typer import Exit, Option
 
 import tdcfm
 from tdcfm.cli import options
-from tdcfm.cli.options import Overwrite, Run, Seed, check_output, load_run, write_paths
+from tdcfm.cli.options import Overwrite, Run, Seed, check_output, load_run, one_group, write_paths
 
 
 def sample(
@@ -19,6 +20,7 @@ def sample(
     time: Annotated[
         list[float] | None, Option(help="Keep only this time. May be repeated.")
     ] = None,
+    group: options.Group = None,
     backward: options.Backward = False,
     seed: Seed = 0,
     columns: options.Columns = None,
@@ -29,17 +31,30 @@ def sample(
     first: options.First = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write the paths of fresh agents, or of agents at given starts."""
+    """Write the paths of fresh agents, or of agents at given starts.
+
+    Of a game, every group has so many agents, unless --group chooses one.
+    """
     from tdcfm.files.point_table import rows_in_files
 
     check_output(out, (".csv", ".npz"), overwrite)
     if (agents is None) == (starts is None):
         raise ValueError("give either --agents N or --starts FILE")
-    reading = (columns, decimal, header, snapshot, time_column, first)
-    tables = [options.read_starts(starts, *reading)] if starts else []
-    solution = load_run(run, backward)
-    with rows_in_files({"starts": tables}):
-        paths = solution.sample(agents or tables[0].points, noise, seed, time or None)
+    solved, times = load_run(run, backward, group), time or None
+    if starts:
+        problem = one_group(solved, "--starts").problem
+        reading = (columns, decimal, header, snapshot, time_column, first)
+        table = options.read_starts(starts, *reading, velocities=problem.positions < problem.dim)
+        with rows_in_files({"starts": [table]}):
+            paths = solved.sample(table.points, noise, seed, times)
+    elif isinstance(solved, Mapping):
+        times = times or max((each.clock.times for each in solved.values()), key=len)
+        numbered = enumerate(solved.items())
+        paths = tdcfm.Paths.joined(
+            {name: each.sample(agents, noise, seed + k, times) for k, (name, each) in numbered}
+        )
+    else:
+        paths = solved.sample(agents, noise, seed, times)
     write_paths(paths, out)
 
 
@@ -77,3 +92,17 @@ def plot(
         drawn.append(out / "animation.gif")
         tdcfm.plot.animate(solution, drawn[-1])
     print(f"Wrote to {out}: {', '.join(file.name for file in drawn)}")
+
+
+def export(
+    run: Run,
+    out: Annotated[Path, Option(metavar="FILE", help="Where the policy goes: a .pt2 file.")],
+    group: options.Group = None,
+    backward: options.Backward = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the drift as a torch.export program, which runs without tdcfm."""
+    check_output(out, (".pt2",), overwrite)
+    solution = one_group(load_run(run, backward, group), "a policy")
+    tdcfm.export_policy(solution, out, overwrite)
+    print(f"Wrote {out}: the drift at a time and at points of {solution.problem.dim} coordinates")

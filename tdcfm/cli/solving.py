@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from tdcfm.files import Job
     from tdcfm.files.run_folder import RunFolder
     from tdcfm.solution import Solution
-    from tdcfm.solution.report import Report
+    from tdcfm.solution.equilibrium import Equilibrium
+    from tdcfm.solution.report import GameReport, Report
     from tdcfm.solvers import Solver
 
 # Each preset's function in `tdcfm.presets`, and the arguments that it is given.
@@ -68,7 +69,7 @@ def solve(
 
 def _solve_in(
     out: Path, job: "Job", solver: "Solver", seed: int, overwrite: bool
-) -> "Solution | None":
+) -> "Solution | Equilibrium | None":
     """Claim the folder, and solve or resume. Only the leading process gets the solution."""
     from tdcfm.files.point_table import rows_in_files
     from tdcfm.files.run_folder import RunFolder
@@ -95,7 +96,9 @@ def _solve_in(
     return solution if leads else None
 
 
-def _write(out: Path, solution: "Solution", artist: Painter | None) -> "Report":
+def _write(
+    out: Path, solution: "Solution | Equilibrium", artist: Painter | None
+) -> "Report | GameReport":
     """Save the solution; then measure its report while its pictures are drawn."""
     import torch
 

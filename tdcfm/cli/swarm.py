@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,16 +10,10 @@ from typer import Argument, Option
 
 import tdcfm
 from tdcfm.cli import options
-from tdcfm.cli.options import check_output, given, load_run, tell_tables, write_paths
+from tdcfm.cli.options import check_output, given, listed, load_run, tell_tables, write_paths
 
 if TYPE_CHECKING:
-    from tdcfm.files import Job
-    from tdcfm.problem import Problem
-    from tdcfm.solution import Solution
-    from tdcfm.solvers import Solver
     from tdcfm.swarm import SwarmPaths
-
-_SHORT_TRAINING = {"stages": 0, "warm_up": 100, "pairs": 512}
 
 
 def _file(about: str, metavar: str = "FILE") -> Any:
@@ -46,7 +41,10 @@ def swarm(
     animation: Annotated[Path | None, _file("Draw the motion as a .gif file.")] = None,
     backward: options.Backward = False,
     seed: options.FileSeed = None,
-    starts: options.Starts = None,
+    starts: Annotated[
+        list[str] | None,
+        _file("Where bodies stand, as for `tdcfm sample`. For a game, GROUP=FILE for each group."),
+    ] = None,
     columns: options.Columns = None,
     decimal: options.Decimal = None,
     header: options.Header = None,
@@ -68,58 +66,68 @@ def swarm(
         raise ValueError(f"{crazyswarm} is not empty: choose another folder, or pass --overwrite")
     from tdcfm.files import Job, read_job
     from tdcfm.files.point_table import rows_in_files
+    from tdcfm.support.groups import by_name, in_group
 
-    solution = None if run.suffix.lower() == ".toml" else load_run(run)
-    job = Job(solution.problem) if solution else read_job(run)
+    solved = None if run.suffix.lower() == ".toml" else load_run(run)
+    job = Job(getattr(solved, "game", None) or solved.problem) if solved else read_job(run)
     tell_tables(job)
-    seed, end = job.seed if seed is None else seed, job.problem.constraints[-1 if backward else 0]
+    seed, problems = job.seed if seed is None else seed, by_name(job.problem)
+    named, points = {} if backward else dict(job.tables), {}
     reading = (columns, decimal, header, snapshot, time_column, first)
-    tables = [options.read_starts(starts, *reading)] if starts else job.tables.get(end.name, [])
-    points = tables[0].points if starts else _points_of(end.marginal)[:first]
+    for group, file in _files_of_starts(starts or [], problems).items():
+        end = problems[group].constraints[-1 if backward else 0]
+        tables = job.tables.get(in_group(end.name, group), [])
+        tables = [options.read_starts(file, *reading)] if file else tables
+        points[group] = tables[0].points if file else _points_of(end, group)[:first]
+        named[in_group("starts", group)] = tables
     bodies = job.swarm | given(radius=radius, max_speed=max_speed, downwash=downwash, floor=floor)
     bodies |= given(max_acceleration=max_acceleration, hurry=hurry)
-    _check_job(job.problem, bodies, flies=bool(crazyswarm or skybrush))
+    _check_job(next(iter(problems.values())).positions, bodies, bool(crazyswarm or skybrush))
 
-    if solution is None:
+    if solved is None and (job.settings or backward):
         with rows_in_files(job.tables):
-            solution = tdcfm.solve(job.problem, _solver(job, len(points)), seed=seed, progress=True)
-    solution = solution.reversed() if backward else solution
-    named = {"starts": tables} | ({} if backward else job.tables)
+            solved = tdcfm.solve(job.problem, job.solver(), seed=seed, progress=True)
+    subject = options.turned(solved) if backward else solved or job.problem
     with rows_in_files(named), warnings.catch_warnings(record=True) as notes:
-        paths = tdcfm.plan_swarm(solution, points, **bodies, seed=seed, progress=True)
+        paths = tdcfm.plan_swarm(
+            subject, points.get("", points), **bodies, seed=seed, progress=True
+        )
     for note in notes:
         print(f"tdcfm: warning: {note.message}", file=sys.stderr)
     print(paths.summary, flush=True)
     _write_flights(paths, crazyswarm, skybrush)
     if out:
         write_paths(paths, out)
-    _draw(solution, paths, bodies["radius"], picture, animation)
+    _draw(subject, paths, bodies["radius"], picture, animation)
 
 
-def _solver(job: "Job", bodies: int) -> "Solver":
-    """The file's solver. Between exact formations and mere walls, a short training is enough.
-
-    The planner then takes from the flow only which way to go round a wall.
-    """
-    problem, solver = job.problem, job.solver()
-    exact = all(len(getattr(c.marginal, "points", ())) == bodies for c in problem.constraints)
-    untuned = not job.settings and isinstance(solver, tdcfm.FBSDESolver)
-    if exact and problem.has_only_walls and untuned:
-        return job.solver(**_SHORT_TRAINING)
-    return solver
-
-
-def _points_of(source: Any) -> Any:
-    if not isinstance(source, tdcfm.marginals.Samples):
-        raise ValueError("the source is no list of points: say where bodies stand with --starts")
-    return source.points
+def _files_of_starts(starts: list[str], groups: Collection[str]) -> dict[str, Path | None]:
+    """Each group's file, if it has one."""
+    files: dict[str, Path | None] = dict.fromkeys(groups)
+    for text in starts:
+        fitting = [group for group in groups if text.startswith(f"{group}=") or not group]
+        if not fitting:
+            raise ValueError(f"give a game's --starts as GROUP=FILE, from {listed(groups)}")
+        if files[group := max(fitting, key=len)]:
+            raise ValueError("give --starts only once for a group of bodies")
+        files[group] = Path(text[len(group) + 1 :] if group else text)
+    return files
 
 
-def _check_job(problem: "Problem", bodies: dict[str, Any], flies: bool) -> None:
+def _points_of(end: Any, group: str) -> Any:
+    if not isinstance(end.end, tdcfm.marginals.Samples):
+        of, option = (f" of {group!r}", f" {group}=FILE") if group else ("", "")
+        raise ValueError(
+            f"the {end.name}{of} is no list of points: say where bodies stand with --starts{option}"
+        )
+    return end.end.points
+
+
+def _check_job(dim: int, bodies: dict[str, Any], flies: bool) -> None:
     """Refuse what would otherwise fail only after the work."""
     if "radius" not in bodies:
         raise ValueError("give the bodies' --radius, or radius in the problem file's [swarm] table")
-    if flies and (problem.dim != 3 or "max_acceleration" not in bodies):
+    if flies and (dim != 3 or "max_acceleration" not in bodies):
         raise ValueError("files for flight need a problem in 3-D, and --max-acceleration")
 
 
@@ -132,7 +140,7 @@ def _write_flights(paths: "SwarmPaths", crazyswarm: Path | None, skybrush: Path 
 
 
 def _draw(
-    solution: "Solution",
+    subject: Any,
     paths: "SwarmPaths",
     radius: float,
     picture: Path | None,
@@ -141,10 +149,10 @@ def _draw(
     if picture:
         from tdcfm.plot.folder import write_png
 
-        if solution.problem.dim == 3:
-            figure = tdcfm.plot.formations(solution, paths)
+        if paths.x.shape[-1] == 3:
+            figure = tdcfm.plot.formations(subject, paths)
         else:
-            figure = tdcfm.plot.paths(solution, paths, radius=radius)
+            figure = tdcfm.plot.paths(subject, paths, radius=radius)
         print(f"Wrote {write_png(figure, picture)}")
     if animation:
-        print(f"Wrote {tdcfm.plot.animate(solution, animation, paths, radius=radius)}")
+        print(f"Wrote {tdcfm.plot.animate(subject, animation, paths, radius=radius)}")

@@ -32,7 +32,7 @@ def read_npz(path: Path, wanted: Selection) -> PointTable:
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"this is not a whole NPZ file of numbers ({error})") from None
     names = list(arrays)
-    if {*names} == {"t", "x"} and arrays["x"].shape[:-2] == arrays["t"].shape != ():  # `Paths`
+    if {*names} - {"group"} == {"t", "x"} and arrays["x"].shape[:-2] == arrays["t"].shape != ():
         x = arrays["x"]
         table = _table(path, _matrix(x.reshape(-1, x.shape[-1])), wanted)
         return replace(table, times=arrays["t"].repeat(x.shape[1]).astype(float), time_column="t")

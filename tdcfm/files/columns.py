@@ -28,6 +28,9 @@ class Selection:
     weights: Column | None = None
     first: int | None = None
     goals: bool = False
+    velocities: bool = (
+        False  # whether columns vx, vy and vz follow the positions, if they are there
+    )
 
 
 def plain(name: str) -> str:
@@ -62,7 +65,8 @@ def find(column: Column, names: list[str]) -> int:
 def choose(names: list[str], cells: list[list[str]], wanted: Selection) -> dict[str, list[int]]:
     """The columns of "points", "times" and "weights", given each column's first `cells`."""
     keys = [plain(name) for name in names]
-    points = [find(name, names) for name in wanted.columns or ()] or _axes(names, keys)
+    points = [find(name, names) for name in wanted.columns or ()]
+    points = points or (_states(names, keys) if wanted.velocities else []) or _axes(names, keys)
     weights = [] if wanted.weights is None else [find(wanted.weights, names)]
     if wanted.time_column is not None:
         times = [find(wanted.time_column, names)]
@@ -92,6 +96,15 @@ def _axes(names: list[str], keys: list[str]) -> list[int]:
             "or name them with columns to read them as they are"
         )
     return axes if axes[1:] else []
+
+
+def _states(names: list[str], keys: list[str]) -> list[int]:
+    """The columns named x, y and z and then their velocities, if there are any."""
+    moving = [f"v{axis}" for axis in "xyz" if axis in keys]
+    if not set(moving) & set(keys):
+        return []
+    positions = _axes(names, keys) or [find(moving[0][1], names)]
+    return positions + [find(name, names) for name in moving]
 
 
 def _labels(name: str, cells: list[str], first_under_a_header: bool) -> bool:

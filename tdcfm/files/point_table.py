@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_ROWS = re.compile(r"\b[Rr]ows? (\d+(?:(?:, | and )\d+)*) of the (waypoint at t = [\d.e+-]*\d|\w+)")
+_END = r"""(?:waypoint at t = [\d.e+-]*\d|\w+)(?: of (?:'[^']*'|"[^"]*"))?"""
+_ROWS = re.compile(rf"\b[Rr]ows? (\d+(?:(?:, | and )\d+)*) of the ({_END})")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,39 +1,43 @@
 """Reads a problem, its solver and its seed from a TOML file. The file holds no code."""
 
 import tomllib
-from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator, TypeAdapter, ValidationError, ValidationInfo
+from pydantic import Field, PlainValidator, ValidationError
 
-from tdcfm import interactions, sde
+from tdcfm import interactions
 from tdcfm.files import limits
-from tdcfm.files.ends import End, EndTable, Role, Waypoint
+from tdcfm.files.ends import End, EndTable, Role, SnapshotsTable, Waypoint
 from tdcfm.files.point_table import PointTable, rows_in_files
-from tdcfm.files.shapes import Matrix, Shape, Vector
 from tdcfm.files.solvers import make_solver
 from tdcfm.files.tables import Context, Table, explain, fold_keys
+from tdcfm.files.terms import Dynamics, Interaction, ObstacleTable
 from tdcfm.geometry.shape import Union
-from tdcfm.marginals import Marginal
-from tdcfm.problem import Problem
+from tdcfm.marginals import TerminalCost
+from tdcfm.problem import Game, Problem
+from tdcfm.problem.game import MOST_GROUPS
+from tdcfm.sde import Brownian
 from tdcfm.solvers import Solver
+from tdcfm.support.groups import in_group
+
+Tables = dict[str, list[PointTable]]
 
 
 @dataclass(frozen=True)
 class Job:
-    """A problem with the seed and the `[solver]` table to solve it by.
+    """A problem or a game, with the seed and the `[solver]` table to solve it by.
 
     `tables` holds the point files that each end was read from, and `swarm` the `[swarm]` table:
     arguments for `plan_swarm`.
     """
 
-    problem: Problem
+    problem: Problem | Game
     seed: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, list[PointTable]] = field(default_factory=dict)
+    tables: Tables = field(default_factory=dict)
     swarm: dict[str, Any] = field(default_factory=dict)
 
     def solver(self, **changes: Any) -> Solver:
@@ -64,73 +68,6 @@ def read_job(path: str | PathLike[str]) -> Job:
         raise ValueError(f"{path}: {error}") from None
 
 
-class ObstacleTable(Table):
-    shape: Shape
-    weight: float | None = None
-    clearance: float = Field(0.0, ge=0)
-
-
-class InteractionTable(Table):
-    weight: float = 1.0
-
-    @abstractmethod
-    def build(self) -> interactions.Interaction: ...
-
-
-class EntropyTable(InteractionTable):
-    def build(self) -> interactions.Interaction:
-        return self.weight * interactions.Entropy()
-
-
-class CongestionTable(InteractionTable):
-    length: float = 1.0
-
-    def build(self) -> interactions.Interaction:
-        return self.weight * interactions.Congestion(self.length)
-
-
-class ScheduleTable(Table):
-    start: float
-    end: float
-
-    @abstractmethod
-    def build(self) -> sde.LinearSchedule: ...
-
-
-class LinearTable(ScheduleTable):
-    def build(self) -> sde.LinearSchedule:
-        return sde.LinearSchedule(self.start, self.end)
-
-
-class CosineTable(ScheduleTable):
-    def build(self) -> sde.LinearSchedule:
-        return sde.CosineSchedule(self.start, self.end)
-
-
-def _interaction(table: Any, info: ValidationInfo) -> interactions.Interaction:
-    return InteractionTable.of_kind(table, info).build()
-
-
-def _sigma(value: Any, info: ValidationInfo) -> Any:
-    if isinstance(value, dict):
-        return ScheduleTable.of_kind(value, info).build()
-    return TypeAdapter(float).validate_python(value, strict=True)
-
-
-class DriftTable(Table):
-    matrix: float | Matrix = 0.0
-    offset: float | Vector = 0.0
-
-
-class DynamicsTable(Table):
-    sigma: Annotated[Any, PlainValidator(_sigma)] = 1.0
-    drift: DriftTable | None = None
-
-    def build(self) -> sde.Dynamics:
-        drift = sde.LinearDrift(self.drift.matrix, self.drift.offset) if self.drift else None
-        return sde.Brownian(self.sigma, drift)
-
-
 class SwarmTable(Table):
     radius: float | None = Field(None, gt=0)
     max_speed: float | None = Field(None, gt=0)
@@ -140,48 +77,93 @@ class SwarmTable(Table):
     hurry: bool = False
 
 
-class Document(Table):
-    horizon: float = 1.0
-    steps: int | None = None
-    seed: int = Field(0, ge=0)
-    source: End
-    target: End
+class GroupTable(Table):
+    source: End | None = None
+    target: End | None = None
     waypoint: list[Waypoint] = Field([], max_length=limits.PARTS, fail_fast=True)
     obstacle: list[ObstacleTable] = Field([], fail_fast=True)
-    interaction: list[Annotated[Any, PlainValidator(_interaction)]] = Field(
-        [], max_length=limits.PARTS, fail_fast=True
-    )
-    dynamics: DynamicsTable | None = None
-    swarm: SwarmTable | None = None
-    solver: Annotated[dict[str, Any], PlainValidator(fold_keys)] = Field({})
+    interaction: list[Interaction] = Field([], max_length=limits.PARTS, fail_fast=True)
+    dynamics: Dynamics | None = None
 
-    def build(self) -> Job:
-        obstacles = [interactions.Obstacle(o.shape, o.weight, o.clearance) for o in self.obstacle]
-        solid = tuple(obstacle.shape for obstacle in obstacles if obstacle.is_wall(self.horizon))
-        tables: dict[str, list[PointTable]] = {}
+    def sharing(self, shared: "GroupTable") -> "GroupTable":
+        """With the `shared` lists added to its own, and the other tables where it has none."""
+        merged = {}
+        for name in GroupTable.model_fields:
+            own, common = getattr(self, name), getattr(shared, name)
+            merged[name] = common + own if isinstance(own, list) else own or common
+        return self.model_copy(update=merged)
 
-        def marginal(end: EndTable, name: str) -> Marginal:
-            role = Role(name, Union(solid) if solid else None, tables.setdefault(name, []))
+    def costs(self) -> interactions.Interaction | None:
+        """The sum of the obstacles and the other terms."""
+        terms = [*(obstacle.build() for obstacle in self.obstacle), *self.interaction]
+        return sum(terms[1:], terms[0]) if terms else None
+
+    def problem(self, horizon: float, steps: int | None, tables: Tables) -> Problem:
+        """The group's problem. The point files that it reads are added to `tables`."""
+        solid = tuple(each.shape for each in self.obstacle if each.build().is_wall(horizon))
+        dynamics = self.dynamics or Brownian()
+
+        def built(end: EndTable | None, name: str) -> Any:
+            if end is None:
+                raise ValueError(f"{name} is missing")
+            walls, read = Union(solid) if solid else None, tables.setdefault(name, [])
             try:
-                return end.build(role)
+                return end.end(Role(name, walls, read, dynamics.positions))
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
 
-        source = marginal(self.source, "source")
+        source = built(self.source, "source")
         stops = [(t, waypoint.marginal) for waypoint in self.waypoint for t in waypoint.times]
-        waypoints = {t: marginal(end, f"waypoint at t = {t:g}") for t, end in stops}
+        waypoints = {t: built(end, f"waypoint at t = {t:g}") for t, end in stops}
         if len(waypoints) < len(stops):
             raise ValueError("two waypoints have the same time: move one of them")
         for held in (waypoint.times for waypoint in self.waypoint):
             if any(held[0] < t < held[-1] for t in waypoints):
                 raise ValueError(f"the hold from t = {held[0]:g} outlasts the next waypoint")
-        target = marginal(self.target, "target")
-        terms = [*obstacles, *self.interaction]
-        interaction = sum(terms[1:], terms[0]) if terms else None
-        dynamics = (self.dynamics or DynamicsTable()).build()
+        target = built(self.target, "target")
         with rows_in_files(tables):
-            problem = Problem(
-                source, target, interaction, dynamics, self.horizon, self.steps, waypoints
-            )
+            problem = Problem(source, target, self.costs(), dynamics, horizon, steps, waypoints)
+        dim = getattr(target.fn, "dim", None) if isinstance(target, TerminalCost) else None
+        if dim not in (None, problem.positions, problem.dim):
+            raise ValueError(f"target: near needs {problem.positions} coordinates, not {dim}")
+        return problem
+
+
+class Document(GroupTable):
+    horizon: float = 1.0
+    steps: int | None = None
+    seed: int = Field(0, ge=0)
+    groups: dict[str, GroupTable] = Field({}, min_length=1, max_length=MOST_GROUPS)
+    snapshots: SnapshotsTable | None = None
+    swarm: SwarmTable | None = None
+    solver: Annotated[dict[str, Any], PlainValidator(fold_keys)] = Field({})
+
+    def build(self) -> Job:
+        tables: Tables = {}
+        problem: Problem | Game
+        if self.snapshots:
+            problem = self._through(self.snapshots, tables)
+        elif self.groups:
+            problem = Game({name: self._group(name, tables) for name in self.groups})
+        else:
+            problem = self.problem(self.horizon, self.steps, tables)
+        if isinstance(problem, Problem) and (names := problem.reacts_to):
+            raise ValueError(f"of = {min(names)!r} names a group, and there is no [groups] table")
         bodies = self.swarm.model_dump(exclude_unset=True) if self.swarm else {}
         return Job(problem, self.seed, self.solver, tables, bodies)
+
+    def _group(self, name: str, tables: Tables) -> Problem:
+        own: Tables = {}
+        try:
+            problem = self.groups[name].sharing(self).problem(self.horizon, self.steps, own)
+        except ValueError as error:
+            raise ValueError(f"groups.{name}: {error}") from None
+        tables |= {in_group(end, name): read for end, read in own.items()}
+        return problem
+
+    def _through(self, snapshots: SnapshotsTable, tables: Tables) -> Problem:
+        implied = {"source", "target", "waypoint", "horizon", "dynamics", "groups"}
+        if twice := implied & self.model_fields_set:
+            raise ValueError(f"[snapshots] gives the ends, clock and dynamics: drop {min(twice)}")
+        problem = snapshots.build(tables.setdefault("snapshots", []))
+        return replace(problem, interaction=self.costs(), steps=self.steps or problem.steps)

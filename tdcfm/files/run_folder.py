@@ -1,17 +1,17 @@
 """The folder in which `tdcfm solve` keeps one run."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from tdcfm.solution import Solution
-from tdcfm.solution.report import Report
+from tdcfm.solution.equilibrium import Equilibrium
+from tdcfm.solution.report import GameReport, Report
 from tdcfm.storage import verify, write_atomically
 from tdcfm.storage.atomic import UNFINISHED
 
-_PICTURES = [
-    f"{name}.png"
-    for name in ("setup", "paths", "training", "final", "density", "value", "velocity")
-]
+# A game's group has its number and its name after the picture's.
+_PICTURE = re.compile(r"(setup|paths|training|final|density|value|velocity|speed)(-\d+-.*)?\.png")
 
 
 @dataclass(frozen=True)
@@ -80,14 +80,15 @@ class RunFolder:
         """Drop the claim of a job that failed with nothing to resume from."""
         self._claim.unlink(missing_ok=True)
 
-    def keep(self, solution: Solution) -> None:
+    def keep(self, solution: Solution | Equilibrium) -> None:
         """Write the solution. An earlier run's report and pictures go."""
-        earlier = (self.report.name, *_PICTURES) if self.solution.exists() else ()
+        pictures = [file for file in self.path.glob("*.png") if _PICTURE.fullmatch(file.name)]
+        earlier = [self.report, *pictures] if self.solution.exists() else []
         solution.save(self.solution, overwrite=True)
-        for name in earlier:
-            (self.path / name).unlink(missing_ok=True)
+        for file in earlier:
+            file.unlink(missing_ok=True)
 
-    def keep_report(self, report: Report) -> None:
+    def keep_report(self, report: Report | GameReport) -> None:
         """Write the report."""
         write_atomically(self.report, report.to_json().encode())
 

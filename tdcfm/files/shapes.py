@@ -24,7 +24,8 @@ def _beside_the_problem(name: Any, info: ValidationInfo) -> Path:
     return path
 
 
-def _shape(table: Any, info: ValidationInfo) -> geometry.Shape:
+def read_shape(table: Any, info: ValidationInfo) -> geometry.Shape:
+    """The shape that a table describes."""
     context: Any = info.context
     context.shapes += 1
     if context.shapes > limits.SHAPES:
@@ -34,7 +35,7 @@ def _shape(table: Any, info: ValidationInfo) -> geometry.Shape:
 
 
 File = Annotated[Path, PlainValidator(_beside_the_problem)]
-Shape = Annotated[Any, PlainValidator(_shape)]
+Shape = Annotated[Any, PlainValidator(read_shape)]
 
 
 class ShapeTable(Table):

@@ -6,17 +6,17 @@ from typing import Any
 
 import tdcfm
 from tdcfm.files.tables import unknown
-from tdcfm.problem import Problem
+from tdcfm.problem import Game, Problem
 from tdcfm.solvers import Solver
 
 
-def _default(problem: Problem) -> Solver:
+def _default(problem: Problem | Game) -> Solver:
     from tdcfm.solvers.choice import default_solver
 
     return default_solver(problem)
 
 
-_KINDS: dict[str, Callable[[Problem], Solver]] = {
+_KINDS: dict[str, Callable[[Problem | Game], Solver]] = {
     "auto": _default,
     "neural": lambda problem: tdcfm.FBSDESolver(),
     "paper": lambda problem: tdcfm.FBSDESolver.paper(),
@@ -25,7 +25,7 @@ _KINDS: dict[str, Callable[[Problem], Solver]] = {
 _WRITABLE = (type(None), bool, int, float, str)
 
 
-def make_solver(problem: Problem, settings: dict[str, Any]) -> Solver:
+def make_solver(problem: Problem | Game, settings: dict[str, Any]) -> Solver:
     """The solver that `settings["kind"]` names, with the other entries as its arguments."""
     settings = dict(settings)
     kind = str(settings.pop("kind", "auto")).lower()

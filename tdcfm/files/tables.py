@@ -1,5 +1,6 @@
 """What the tables of a problem file have in common: kinds, near-key suggestions and places."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -60,8 +61,9 @@ class Table(BaseModel):
 
     @classmethod
     def of_kind(cls, table: Any, info: ValidationInfo) -> Any:
-        """Read `table` as the subclass that its key `kind` names."""
-        kinds = {kind.__name__.removesuffix("Table").lower(): kind for kind in cls.__subclasses__()}
+        """Read `table` as the subclass that its key `kind` names, as "second-order" does."""
+        words = {kind: re.findall("[A-Z][a-z]+", kind.__name__) for kind in cls.__subclasses__()}
+        kinds = {"-".join(name[:-1]).lower(): kind for kind, name in words.items()}
         table = fold_keys(table)
         if "kind" not in table:
             raise ValueError(f'say what this is with kind = "...", one of {", ".join(kinds)}')

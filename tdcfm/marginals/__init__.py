@@ -4,6 +4,7 @@ from tdcfm.marginals.conversion import as_marginal, mixture
 from tdcfm.marginals.distributions import Gaussian, Marginal, Mixture, TorchDistribution, gaussian
 from tdcfm.marginals.empirical import Atoms, Samples, samples
 from tdcfm.marginals.free import Relaxed, TerminalCost
+from tdcfm.marginals.nearest import SquaredDistance
 from tdcfm.marginals.regions import Uniform, uniform
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Mixture",
     "Relaxed",
     "Samples",
+    "SquaredDistance",
     "TerminalCost",
     "TorchDistribution",
     "Uniform",

@@ -10,14 +10,18 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from tdcfm.plot.crowd import draw_bodies, draw_end
+from tdcfm.plot.agents import Crowds, Subject, affordable, crowds_of, positions, sample
+from tdcfm.plot.crowd import draw_bodies
+from tdcfm.plot.ends import draw_ends, group_marks
+from tdcfm.plot.framing import Axes
 from tdcfm.plot.night import NightSky
-from tdcfm.plot.panels import title
+from tdcfm.plot.panels import legend, title
 from tdcfm.plot.scenery import draw_cost, draw_obstacles
-from tdcfm.plot.view import CROWD, Axes, View, affordable, positions, sample
-from tdcfm.solution import Paths, Solution
+from tdcfm.plot.view import View
+from tdcfm.solution import Paths
 from tdcfm.storage import write_atomically
 from tdcfm.support.checks import as_count, as_positive
+from tdcfm.support.groups import problems_of
 
 MOST_FRAMES = 1000
 PAUSE = 700  # milliseconds on the last frame
@@ -25,7 +29,7 @@ TICK = 10  # milliseconds, in which a GIF counts; browsers slow down a frame of 
 
 
 def animate(
-    solution: Solution,
+    solution: Subject,
     path: str | PathLike[str],
     paths: Paths | None = None,
     *,
@@ -36,28 +40,27 @@ def animate(
     seed: int = 0,
     axes: Axes = None,
 ) -> Path:
-    """Write a GIF of n fresh agents, or of the given `paths` with bodies of `radius`.
+    """Write a GIF of n fresh agents of each group, or of the given `paths` with bodies of `radius`.
 
     Given paths in three dimensions are drawn as a light show. By default, each leg between
     waypoints takes 4 seconds and 50 frames.
     """
     if Path(path).suffix.lower() != ".gif":
         raise ValueError(f"an animation is written as a GIF; end {str(path)!r} with .gif")
-    legs = min(len(solution.problem.constraints) - 1, 5)
+    problems = list(problems_of(solution).values())
+    legs = min(max(len(problem.constraints) for problem in problems) - 1, 5)
     frames = as_count(50 * legs + 1 if frames is None else frames, "frames", 2, MOST_FRAMES)
     seconds = as_positive(4 * legs if seconds is None else seconds, "seconds")
-    given = paths is not None
-    if paths is None:
-        times = np.linspace(0, solution.problem.horizon, frames)
-        paths = sample(solution, n or affordable(solution, 600), seed, times)
-    view = View.of(solution.problem, [paths], axes)
-    draw = NightSky(view, paths).film() if given and view.solid else _film(view, paths, radius)
+    times = np.linspace(0, problems[0].horizon, frames)
+    crowds = crowds_of(paths or sample(solution, n or affordable(solution, 600), seed, times))
+    view, clock = View.of(solution, crowds.values(), axes), next(iter(crowds.values())).t
+    draw = NightSky(view, paths).film() if paths and view.solid else _film(view, crowds, radius)
 
     def picture(t: float) -> Image.Image:
         return Image.fromarray(draw(t)).convert("RGB")
 
     # One palette for all frames is several times faster, and does not flicker.
-    instants = np.linspace(float(paths.t[0]), float(paths.t[-1]), frames).tolist()
+    instants = np.linspace(float(clock[0]), float(clock[-1]), frames).tolist()
     spread = [draw(t)[::2, :, :3].copy() for t in instants[:: 1 + frames // 5]]
     palette = Image.fromarray(np.vstack(spread)).quantize(255, Image.Quantize.MAXCOVERAGE)
     first, *rest = (
@@ -72,7 +75,7 @@ def animate(
     return Path(path)
 
 
-def _film(view: View, paths: Paths, radius: float | None) -> Callable[[float], np.ndarray]:
+def _film(view: View, crowds: Crowds, radius: float | None) -> Callable[[float], np.ndarray]:
     """A function from a time to the pixels of its frame."""
     figure, (ax,) = view.panels(new=Figure)
     figure.set_dpi(80)
@@ -80,7 +83,9 @@ def _film(view: View, paths: Paths, radius: float | None) -> Callable[[float], n
 
     # What does not move is drawn once, unless a cost that may change is shaded beneath it.
     fixed = draw_obstacles(ax, view, only="fixed")
-    fixed += [draw_end(ax, view, index, alpha=0.25) for index in range(1, len(view.ends))]
+    fixed += draw_ends(ax, view, slice(1, None), alpha=0.25)[0]
+    if view.is_game:
+        legend(ax, group_marks(view), over_all=True)
     clock = title(ax, "t = 0", loc="left", animated=True)
     canvas.draw()
     background = canvas.copy_from_bbox(figure.bbox)
@@ -88,7 +93,9 @@ def _film(view: View, paths: Paths, radius: float | None) -> Callable[[float], n
     def frame(t: float) -> np.ndarray:
         shading = draw_cost(ax, view, t)
         moving = draw_obstacles(ax, view, t, only="moving")
-        moving.append(draw_bodies(ax, view, view.place(t, positions(paths, t)), CROWD, radius))
+        for name, paths in crowds.items():
+            points = view.place(t, positions(paths, t))
+            moving.append(draw_bodies(ax, view, points, view.colour(name), radius))
         clock.set_text(f"t = {t:.3g}")
         canvas.restore_region(background)
         for artist in [*([ax.patch, shading, *fixed] if shading else []), *moving, clock]:

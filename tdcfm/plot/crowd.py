@@ -8,50 +8,46 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from mpl_toolkits.mplot3d.art3d import Line3DCollection
 
-from tdcfm.plot.panels import colour_bar, dots, legend, line_panel, title
-from tdcfm.plot.scenery import draw_cost, draw_obstacles, state_costs
-from tdcfm.plot.view import (
-    CROWD,
-    SOURCE,
-    TARGET,
-    TIME_COLOURS,
-    WAYPOINT,
-    Axes,
-    View,
+from tdcfm.plot.agents import (
+    Crowds,
+    Solved,
+    Subject,
     affordable,
     array,
+    crowds_of,
+    finest,
     sample,
 )
-from tdcfm.problem import Problem
+from tdcfm.plot.ends import KEY, draw_ends, end_points, group_marks, kind_of
+from tdcfm.plot.framing import Axes
+from tdcfm.plot.panels import colour_bar, dots, legend, line_panel, title
+from tdcfm.plot.scenery import draw_cost, draw_obstacles, state_costs
+from tdcfm.plot.view import CROWD, SOURCE, TARGET, TIME_COLOURS, View
 from tdcfm.solution import Paths, Solution
 from tdcfm.support.checks import as_positive
 
-PATHS = 150  # in a picture, by default
+PATHS = 150  # of a group in a picture, by default
 COLOUR_BANDS = 24  # along a path
-FEW_POINTS = 256  # of an end, which are then drawn larger
 MOST_CORNERS = 400_000  # of all drawn paths together
 
 
-def setup(problem: Problem | Solution, *, axes: Axes = None, ax: Any = None) -> Figure:
+def setup(problem: Subject, *, axes: Axes = None, ax: Any = None) -> Figure:
     """The ends and waypoints, the obstacles and any state cost. It needs no solution.
 
     >>> import tdcfm
     >>> figure = setup(tdcfm.presets.vneck())
     """
-    problem = problem.problem if isinstance(problem, Solution) else problem
     view = View.of(problem, axes=axes)
     figure, (ax,) = view.panels(ax=ax, bar=bool(state_costs(view)))
     if (shading := draw_cost(ax, view)) is not None:
         colour_bar([ax], shading, "state cost")
     draw_obstacles(ax, view)
-    for index in range(len(view.ends)):
-        draw_end(ax, view, index)
-    legend(ax)
+    legend(ax, group_marks(view) + draw_ends(ax, view, slice(None))[1])
     return figure
 
 
 def paths(
-    solution: Solution,
+    solution: Subject,
     paths: Paths | None = None,
     *,
     radius: float | None = None,
@@ -63,50 +59,56 @@ def paths(
 ) -> Figure:
     """n forward and n backward paths over the obstacles, coloured by time; on `ax`, forward only.
 
-    Given `paths`, such as a swarm's, it draws those, with bodies of `radius` at both ends.
+    Of a game, n forward paths of each group, in its colour. Given `paths`, such as a swarm's, it
+    draws those, with bodies of `radius` at both ends.
     """
     if paths is not None:
-        return draw_paths(solution.problem, {"": paths}, radius, axes, ax)
-    shown = {"forward": sample(solution, n, seed, noise=noise)}
-    if ax is None:
-        shown["backward"] = backward_paths(solution, n, seed, noise)
-    return draw_paths(solution.problem, shown, radius, axes, ax)
+        return draw_paths(solution, {"": crowds_of(paths)}, radius, axes, ax)
+    forward = sample(solution, n, seed, noise=noise)
+    shown = {"forward": forward} if ax else both_ways(solution, forward, seed, noise)
+    return draw_paths(solution, shown, radius, axes, ax)
 
 
-def backward_paths(solution: Solution, n: int, seed: int, noise: bool = True) -> Paths:
-    """Paths from the target to the source, on the forward clock."""
-    back = sample(solution.reversed(), n, seed, noise=noise)
-    return Paths(solution.problem.horizon - back.t, back.x)
+def both_ways(solution: Subject, forward: Crowds, seed: int, noise: bool) -> dict[str, Crowds]:
+    """With as many paths from the target to the source, on the forward clock; not for a game."""
+    if not isinstance(solution, Solution):
+        return {"": forward}
+    back = sample(solution.reversed(), forward[""].x.shape[1], seed, noise=noise)[""]
+    return {"forward": forward, "backward": {"": Paths(solution.problem.horizon - back.t, back.x)}}
 
 
 def draw_paths(
-    problem: Problem,
-    shown: dict[str, Paths],
+    subject: Subject,
+    shown: dict[str, Crowds],
     radius: float | None = None,
     axes: Axes = None,
     ax: Any = None,
 ) -> Figure:
     """A titled panel for each set of paths."""
-    view = View.of(problem, list(shown.values()), axes)
-    figure, panels = view.panels(len(shown), ax, bar=True)
-    for panel, (name, each) in zip(panels, shown.items(), strict=True):
+    view = View.of(subject, [each for crowds in shown.values() for each in crowds.values()], axes)
+    figure, panels = view.panels(len(shown), ax, bar=not view.is_game)
+    for panel, (heading, crowds) in zip(panels, shown.items(), strict=True):
         draw_cost(panel, view)
         draw_obstacles(panel, view)
-        t, points = array(each.t), view.place(each.t, each.x)
-        lines = _draw_lines(panel, t, points)
-        for index in range(1, len(view.ends) - 1):
-            draw_end(panel, view, index, alpha=0.3)
-        for end in (0, -1):
-            colour = SOURCE if t[end] == t.min() else TARGET
-            draw_bodies(panel, view, points[end], colour, radius)
-        title(panel, name)
-    colour_bar(panels, lines, "t").solids.set_alpha(1)
+        for name, each in crowds.items():
+            t, points = array(each.t), view.place(each.t, each.x)
+            own = view.colour(name) if view.is_game else None
+            lines = _draw_lines(panel, t, points, own)
+            for end in (-1,) if own else (0, -1):
+                colour = own or (SOURCE if t[end] == t.min() else TARGET)
+                draw_bodies(panel, view, points[end], colour, radius)
+        draw_ends(panel, view, slice(1, -1), alpha=0.3)
+        title(panel, "" if view.is_game else heading)
+    if view.is_game:
+        legend(panels[0], group_marks(view))
+    else:
+        colour_bar(panels, lines, "t").solids.set_alpha(1)
     return figure
 
 
 def final(
-    solution: Solution,
-    paths: Paths | None = None,
+    solution: Solved,
+    paths: Paths | Crowds | None = None,
     *,
     n: int | None = None,
     seed: int = 0,
@@ -114,45 +116,45 @@ def final(
     ax: Any = None,
 ) -> Figure:
     """Where n fresh agents, or the given `paths`, end up, over samples of the target."""
-    horizon = solution.problem.horizon
-    paths = paths or sample(solution, n or affordable(solution, 2000), seed, [horizon])
-    view = View.of(solution.problem, [Paths(paths.t[-1:], paths.x[-1:])], axes)
-    if solution.problem.dim == 1:
+    horizon = finest(solution).problem.horizon
+    shown = paths or sample(solution, n or affordable(solution, 2000), seed, [horizon])
+    crowds = {name: Paths(each.t[-1:], each.x[-1:]) for name, each in crowds_of(shown).items()}
+    view = View.of(solution, crowds.values(), axes)
+    if view.on_line:
         figure, ax = line_panel(ax, xlabel="x", ylabel="density")
-        ends = array(paths.x[-1, :, 0])
-        ends = ends[(view.low[1] <= ends) & (ends <= view.high[1])]
-        edges = np.histogram_bin_edges(np.append(ends, view.ends[-1]), 60)
-        ax.hist(view.ends[-1][:, 0], edges, density=True, color=TARGET, alpha=0.5, label="target")
-        if len(ends):
-            ax.hist(ends, edges, density=True, color=CROWD, histtype="step", label="final crowd")
+        marks = _histograms(ax, view, crowds)
     else:
-        view = view.around(array(paths.x[-1]))
+        view = view.around(crowds.values())
         figure, (ax,) = view.panels(ax=ax)
         draw_obstacles(ax, view, horizon)
-        draw_end(ax, view, len(view.ends) - 1, grow=2, alpha=0.3)
-        dots(ax, view.place(horizon, paths.x[-1, : n or 2000]), CROWD, label="final crowd")
-    legend(ax)
+        marks = draw_ends(ax, view, slice(-1, None), grow=2, alpha=0.6 if view.is_game else 0.3)[1]
+        for name, each in crowds.items():
+            dots(ax, view.place(horizon, each.x[-1, : n or 2000]), view.colour(name))
+    own = [] if view.is_game else [("final crowd", {"color": CROWD})]
+    legend(ax, group_marks(view) + marks + own)
     return figure
 
 
-def draw_end(ax: Any, view: View, index: int, grow: float = 1, alpha: float = 0.6) -> Any:
-    """Draw one of the problem's constraints. Where it has few points, areas show their shares."""
-    time, last = view.problem.constraints[index].time, len(view.ends) - 1
-    name, colour = {0: ("source", SOURCE), last: ("target", TARGET)}.get(
-        index, ("waypoints" if index == 1 else "", WAYPOINT)
-    )
-    points, counts = np.unique(view.place(time, view.ends[index]), axis=0, return_counts=True)
-    size = 2.5 if len(points) > FEW_POINTS else np.clip(40 / len(points) ** 0.5, 3, 8)
-    areas = (grow * size) ** 2 * (counts / counts.max() if len(points) <= FEW_POINTS else 1)
-    style = {"depthshade": False} if view.solid else {}
-    return ax.scatter(
-        *points.T, s=areas, color=colour, label=name, alpha=alpha, linewidths=0, zorder=3.5, **style
-    )
+def _histograms(ax: Any, view: View, crowds: Crowds) -> list[Any]:
+    """The final crowds as outlines, over their targets."""
+    targets = {name: end_points(view, group, -1)[:, 1] for name, group in view.groups.items()}
+    ends = {name: array(each.x[-1, :, 0]) for name, each in crowds.items()}
+    ends = {name: x[(view.low[1] <= x) & (x <= view.high[1])] for name, x in ends.items()}
+    edges = np.histogram_bin_edges(np.hstack([*ends.values(), *targets.values()]), 60)
+    for name, x in targets.items():
+        if len(x):
+            ax.hist(x, edges, density=True, color=view.colour(name) if name else TARGET, alpha=0.4)
+    for name, x in ends.items():
+        if len(x):
+            ax.hist(x, edges, density=True, color=view.colour(name), histtype="step")
+    names = {kind_of(group, -1)[0] for name, group in view.groups.items() if len(targets[name])}
+    shade = {"color": KEY if view.is_game else TARGET, "alpha": 0.4, "marker": "s"}
+    return [(name, shade) for name in sorted(names)]
 
 
 def draw_bodies(ax: Any, view: View, points: np.ndarray, colour: str, radius: float | None) -> Any:
     """Discs of their true size where the picture is to scale, and dots otherwise."""
-    if radius is None or view.solid or view.problem.dim == 1:
+    if radius is None or view.solid or view.on_line:
         return dots(ax, points, colour, markersize=3 if radius is None else 5, alpha=0.8)
     width = 2 * as_positive(radius, "radius")
     discs = EllipseCollection(
@@ -162,15 +164,18 @@ def draw_bodies(ax: Any, view: View, points: np.ndarray, colour: str, radius: fl
     return ax.add_collection(discs, autolim=False)
 
 
-def _draw_lines(ax: Any, t: np.ndarray, points: np.ndarray) -> Any:
-    """Each path in a few pieces of one colour, which draws far faster than a piece a step."""
+def _draw_lines(ax: Any, t: np.ndarray, points: np.ndarray, colour: str | None) -> Any:
+    """In one `colour`, or by time in a few pieces, which draws far faster than a piece a step."""
     points = points[:, :: 1 + points[..., 0].size // MOST_CORNERS]
     cuts = np.unique(np.linspace(0, len(t) - 1, COLOUR_BANDS + 1).astype(int))
     bands = list(zip(cuts[:-1], cuts[1:] + 1, strict=True))
     pieces = [piece for first, last in bands for piece in points[first:last].swapaxes(0, 1)]
     lines = (Line3DCollection if points.shape[-1] == 3 else LineCollection)(
         pieces, cmap=TIME_COLOURS, norm=Normalize(t.min(), t.max()), linewidths=0.7, zorder=3,
-        alpha=float(np.clip(60 / points.shape[1], 0.15, 0.9)),
+        alpha=float(np.clip((36 if colour else 60) / points.shape[1], 0.15, 0.9)),
     )  # fmt: skip
-    lines.set_array(np.repeat([t[first:last].mean() for first, last in bands], points.shape[1]))
+    if colour:
+        lines.set_color(colour)
+    else:
+        lines.set_array(np.repeat([t[first:last].mean() for first, last in bands], points.shape[1]))
     return ax.add_collection(lines, autolim=False)

@@ -1,14 +1,25 @@
-"""The curves of a solver's history."""
+"""Curves: a solver's history, and the speed of bodies with momentum."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tdcfm.plot.panels import new_panels, title
-from tdcfm.plot.view import CROWD, SOURCE, TARGET
-from tdcfm.solution import Solution
+from tdcfm.plot.agents import (
+    Crowds,
+    Solved,
+    affordable,
+    array,
+    crowds_of,
+    lone,
+    sample,
+    solutions_of,
+)
+from tdcfm.plot.panels import legend, line_panel, new_panels, title
+from tdcfm.plot.view import CROWD, GROUPS, SOURCE, TARGET
+from tdcfm.solution import Paths, Solution
 
 MOST_PANELS = 16
 UNDRAWN = ("stage", "leg", "gap_")  # a record's place, and the parts of its gap
@@ -18,7 +29,7 @@ PHASES = {"warm-up": CROWD, "forward": TARGET, "backward": SOURCE}
 
 def training(solution: Solution) -> Figure:
     """A curve for each figure in `solution.history`, against the round that recorded it."""
-    history = solution.history
+    history = lone(solution).history
     recorded = dict.fromkeys(
         name for record in history for name in record if not name.startswith(UNDRAWN)
     )
@@ -54,6 +65,29 @@ def training(solution: Solution) -> Figure:
             ax.minorticks_off()
     if len(curves) > 1:
         keyed.legend([*curves.values()], [*curves], fontsize="small")
+    return figure
+
+
+def speed(
+    solution: Solved, paths: Paths | Crowds | None = None, *, seed: int = 0, ax: Any = None
+) -> Figure:
+    """The speed of bodies with momentum against time: the median, and the middle 90% of them."""
+    solutions = solutions_of(solution)
+    if not any(each.problem.dynamics.positions for each in solutions.values()):
+        raise ValueError("only SecondOrder agents have a speed; plot.velocity draws the flow")
+    crowds = crowds_of(paths or sample(solution, affordable(solution, 500), seed))
+    figure, ax = line_panel(ax, xlabel="t", ylabel="speed")
+    marks = []
+    for k, (name, each) in enumerate(solutions.items()):
+        if positions := each.problem.dynamics.positions:
+            t, speeds = array(crowds[name].t), array(crowds[name].x[..., positions:].norm(dim=-1))
+            low, median, high = np.quantile(speeds, [0.05, 0.5, 0.95], 1)
+            colour = GROUPS[k % len(GROUPS)]
+            ax.fill_between(t, low, high, color=colour, alpha=0.2, linewidth=0)
+            ax.plot(t, median, color=colour)
+            marks.append((name or "median", {"color": colour, "marker": "", "linestyle": "-"}))
+    ax.set_ylim(bottom=0)
+    legend(ax, [*marks, ("middle 90%", {"color": "0.8", "marker": "s"})])
     return figure
 
 

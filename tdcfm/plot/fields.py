@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib import colormaps
-from matplotlib.colors import Normalize, PowerNorm
+from matplotlib.colors import Normalize, PowerNorm, to_rgb
 from matplotlib.figure import Figure
 from scipy.ndimage import distance_transform_edt, gaussian_filter
 from torch import Tensor
 
-from tdcfm.plot.panels import colour_bar, dots, line_panel, title
+from tdcfm.plot.agents import Crowds, Solved, affordable, array, crowds_of, finest, lone, sample
+from tdcfm.plot.ends import group_marks
+from tdcfm.plot.framing import Axes
+from tdcfm.plot.panels import colour_bar, dots, legend, line_panel, new_panels, title
 from tdcfm.plot.scenery import draw_obstacles
-from tdcfm.plot.view import TIME_COLOURS, Axes, View, affordable, array, sample
+from tdcfm.plot.view import TIME_COLOURS, View
 from tdcfm.solution import Paths, Solution
 from tdcfm.support.checks import as_count, as_point
 
@@ -24,35 +27,63 @@ LONGEST_ARROW = 2.0  # in cells
 
 
 def density(
-    solution: Solution, times: Any = 6, *, n: int | None = None, seed: int = 0, axes: Axes = None
+    solution: Solved, times: Any = 6, *, n: int | None = None, seed: int = 0, axes: Axes = None
 ) -> Figure:
-    """The smoothed density of n fresh agents at several times.
+    """The smoothed density of n fresh agents at several times, with each group in its colour.
 
     Here and in `value` and `velocity`, `times` is a count, a list, or `Paths` kept at a few times.
     """
-    crowd = snapshots(solution, times, n or affordable(solution, 6000), seed)
-    view = View.of(solution.problem, [crowd], axes, flat=True)
-    shots = [_smoothed(view, points) for points in array(crowd.x) @ view.basis]
-    if solution.problem.dim == 1:
-        return _curves(view, crowd, "density", lambda k, line: shots[k])
-    figure, panels = view.panels(len(shots), bar=True)
-    for ax, t, cells in zip(panels, crowd.t.tolist(), shots, strict=True):
-        shades = PowerNorm(0.6, 0, 1)
-        image = view.image(ax, cells / (cells.max() or 1), cmap="Blues", norm=shades)
+    crowds = snapshots(solution, times, n or affordable(solution, 6000), seed)
+    view, shown = View.of(solution, crowds.values(), axes, flat=True), next(iter(crowds.values())).t
+    drawn = view.basis.shape[1]
+    shots = {
+        name: [_smoothed(view, points[:, -drawn:]) for points in view.place(each.t, each.x)]
+        for name, each in crowds.items()
+    }
+    if view.on_line and not view.is_game:
+        return _curves(view, crowds[""], "density", lambda k, line: shots[""][k])
+    if view.on_line:
+        figure, panels = new_panels(len(shown), 0.6, largest=(3.4, 2.2))
+    else:
+        figure, panels = view.panels(len(shown), bar=not view.is_game)
+    for k, (ax, t) in enumerate(zip(panels, shown.tolist(), strict=True)):
+        for name, each in shots.items():
+            image = _draw_density(ax, view, each[k], name)
         _finish_snapshot(ax, view, t)
-    colour_bar(panels, image, "density over its peak")
+    if view.is_game:
+        legend(panels[0], group_marks(view), over_all=True)
+    else:
+        colour_bar(panels, image, "density over its peak")
     return figure
 
 
+def _draw_density(ax: Any, view: View, cells: np.ndarray, name: str) -> Any:
+    """In a game, so that other groups show through."""
+    if view.on_line:
+        ax.set(xlabel="x", ylabel="density")
+        return ax.plot(view.ticks(1, len(cells)), cells, color=view.colour(name))
+    shares, shades = cells / (cells.max() or 1), PowerNorm(0.6, 0, 1)
+    if not view.is_game:
+        return view.image(ax, shares, cmap="Blues", norm=shades)
+    colour = np.broadcast_to(to_rgb(view.colour(name)), (*cells.shape, 3))
+    return view.image(ax, np.dstack([colour, 0.8 * shades(shares)]))
+
+
 def value(solution: Solution, times: Any = 6, *, seed: int = 0, axes: Axes = None) -> Figure:
-    """Contours of Y(t, x), which agents climb, with the crowd; away from it Y is extrapolated."""
-    crowd = snapshots(solution, times, 200, seed)
-    view = View.of(solution.problem, [crowd], axes, flat=True)
-    shown = crowd.t.tolist()
-    if solution.problem.dim == 1:
-        return _curves(view, crowd, "Y", lambda k, line: array(solution.value(shown[k], line)))
+    """Contours of Y(t, x), which agents climb, with the crowd; away from it Y is extrapolated.
+
+    What is not drawn, such as the velocity, is held at the crowd's mean.
+    """
+    (crowd,) = snapshots(lone(solution), times, 200, seed).values()
+    view = View.of(solution, [crowd], axes, flat=True)
+    shown, middles = crowd.t.tolist(), array(crowd.x.nan_to_num(0, 0, 0).mean(1))
+
+    def along(k: int, line: np.ndarray) -> np.ndarray:
+        return array(solution.value(shown[k], view.lift(line, middles[k])))
+
+    if view.on_line:
+        return _curves(view, crowd, "Y", along)
     figure, panels = view.panels(len(shown), bar=True)
-    middles = array(crowd.x.nan_to_num(0, 0, 0).mean(1))
     shots = [_below_peak(view, solution, *shot) for shot in zip(shown, middles, strict=True)]
     depths = [np.quantile(cells.compressed(), 0.02) for cells in shots if cells.count()]
     shades = Normalize(float(np.median(depths or 0)) or -1, 0)
@@ -89,12 +120,12 @@ def velocity(
 
     An arrow is cut short if it is far longer than most, or if it would reach into a wall.
     """
-    crowd = snapshots(solution, times, affordable(solution, 500), seed)
-    view = View.of(solution.problem, [crowd], axes, flat=True)
+    (crowd,) = snapshots(lone(solution), times, affordable(solution, 500), seed).values()
+    view = View.of(solution, [crowd], axes, flat=True)
     figure, (ax,) = view.panels(ax=ax, bar=True)
     draw_obstacles(ax, view)
     span = view.high - view.low
-    cell = (span if solution.problem.dim == 1 else span.prod() ** 0.5) / ARROWS
+    cell = (span if view.on_line else span.prod() ** 0.5) / ARROWS
     arrows, flows = [], []
     for t, x in zip(crowd.t.tolist(), crowd.x, strict=True):
         x = x[x.isfinite().all(1)][:500]
@@ -131,12 +162,13 @@ def _share_before_a_wall(solution: Solution, t: float, x: Tensor, move: Tensor) 
     return array(share[:, 0])
 
 
-def snapshots(solution: Solution, times: Any, n: int, seed: int) -> Paths:
+def snapshots(solution: Solved, times: Any, n: int, seed: int) -> Crowds:
     """n agents at the given times; a count becomes that many of the clock's own instants."""
     if isinstance(times, int):
-        times = instants(solution, _few(times))
-    _few(len(times.t if isinstance(times, Paths) else as_point(times, "times")))
-    return times if isinstance(times, Paths) else sample(solution, n, seed, times)
+        times = instants(finest(solution), _few(times))
+    given = crowds_of(times) if isinstance(times, Paths | dict) else {}
+    _few(len(next(iter(given.values())).t if given else as_point(times, "times")))
+    return given or sample(solution, n, seed, times)
 
 
 def instants(solution: Solution, count: int) -> list[float]:
@@ -168,7 +200,7 @@ def _smoothed(view: View, points: np.ndarray) -> np.ndarray:
 
 def _curves(view: View, crowd: Paths, label: str, curve: Callable[..., np.ndarray]) -> Figure:
     figure, ax = line_panel(None, bar=True, xlabel="x", ylabel=label)
-    line = torch.from_numpy(view.ticks(1, CELLS)[:, None])
+    line = view.ticks(1, CELLS)[:, None]
     for k, t in enumerate(crowd.t.tolist()):
         colour = colormaps[TIME_COLOURS](0.95 * t / view.problem.horizon)
         ax.plot(line, curve(k, line), color=colour, label=f"t = {t:.3g}")
@@ -186,5 +218,6 @@ def _curves(view: View, crowd: Paths, label: str, curve: Callable[..., np.ndarra
 
 
 def _finish_snapshot(ax: Any, view: View, t: float) -> None:
-    draw_obstacles(ax, view, t)
+    if not view.on_line:
+        draw_obstacles(ax, view, t)
     title(ax, f"t = {t:.3g}")

@@ -1,6 +1,9 @@
 """All still pictures of a solution, as files."""
 
 import io
+import re
+from collections.abc import Callable
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -8,43 +11,53 @@ import numpy as np
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from tdcfm.plot.crowd import PATHS, backward_paths, draw_paths, final, setup
-from tdcfm.plot.curves import training
+from tdcfm.plot.agents import Crowds, Solved, affordable, finest, path_times, sample, solutions_of
+from tdcfm.plot.crowd import PATHS, both_ways, draw_paths, final, setup
+from tdcfm.plot.curves import speed, training
 from tdcfm.plot.fields import density, instants, value, velocity
-from tdcfm.plot.view import affordable, path_times, sample
-from tdcfm.solution import Paths, Solution
+from tdcfm.plot.panels import printable
+from tdcfm.solution import Paths
 from tdcfm.storage import write_atomically
 
 
-def save_all(solution: Solution, folder: str | PathLike[str]) -> list[Path]:
-    """Write each picture to `folder` as a PNG named after its function, replacing any there."""
-    n, few, many = affordable(solution, 2000), instants(solution, 6), instants(solution, 11)
-    times = np.union1d(path_times(solution, n), few + many)
-    crowd = sample(solution, n, 0, times)  # one run serves every picture
+def save_all(solution: Solved, folder: str | PathLike[str]) -> list[Path]:
+    """Write each picture to `folder` as a PNG named after its function, replacing any there.
 
-    def at(chosen: list[float]) -> Paths:
-        rows = np.searchsorted(times, chosen)
-        return Paths(crowd.t[rows], crowd.x[rows])
-
-    both_ways = {
-        "forward": Paths(crowd.t, crowd.x[:, :PATHS]),
-        "backward": backward_paths(solution, PATHS, 0),
-    }
-    pictures = {
-        "setup": lambda: setup(solution),
-        "paths": lambda: draw_paths(solution.problem, both_ways),
-        "training": lambda: training(solution),
-        "final": lambda: final(solution, at(few)),
-        "density": lambda: density(solution, at(few)),
-        "value": lambda: value(solution, at(few)),
-        "velocity": lambda: velocity(solution, at(many)),
-    }
+    One that shows a single group of a game adds its number and name, as in `value-1-east.png`.
+    """
     written = []
-    for name, draw in pictures.items():
+    for name, draw in pictures(solution).items():
         with pyplot.ioff():
             figure = draw()
         written.append(write_png(figure, Path(folder) / f"{name}.png"))
     return written
+
+
+def pictures(solution: Solved) -> dict[str, Callable[[], Figure]]:
+    """What draws each picture, by the name of its file."""
+    n, (few, many) = affordable(solution, 2000), (instants(finest(solution), k) for k in (6, 11))
+    times = np.union1d(path_times(solution, n), few + many)
+    crowds = sample(solution, n, 0, times)  # one run serves every picture
+
+    def at(chosen: list[float]) -> Crowds:
+        rows = np.searchsorted(times, chosen)
+        return {name: Paths(each.t[rows], each.x[rows]) for name, each in crowds.items()}
+
+    forward = {name: Paths(each.t, each.x[:, :PATHS]) for name, each in crowds.items()}
+    drawn: dict[str, Callable[[], Figure]] = {
+        "setup": lambda: setup(solution),
+        "paths": lambda: draw_paths(solution, both_ways(solution, forward, 0, True)),
+        "final": lambda: final(solution, at(few)),
+        "density": lambda: density(solution, at(few)),
+    }
+    for number, (name, own) in enumerate(solutions_of(solution).items(), 1):
+        tag = name and f"-{number}-" + re.sub(r"\W", "_", printable(name))
+        drawn[f"training{tag}"] = partial(training, own)
+        drawn[f"value{tag}"] = partial(value, own, at(few)[name])
+        drawn[f"velocity{tag}"] = partial(velocity, own, at(many)[name])
+        if own.problem.dynamics.positions:
+            drawn["speed"] = partial(speed, solution, crowds)
+    return drawn
 
 
 def write_png(figure: Figure, file: Path) -> Path:

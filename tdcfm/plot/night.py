@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -12,12 +12,16 @@ import torch
 from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 from matplotlib.figure import Figure
 
+from tdcfm.plot.agents import Subject, array, positions
+from tdcfm.plot.ends import group_marks
+from tdcfm.plot.panels import legend
 from tdcfm.plot.scenery import distances, wire_frame
-from tdcfm.plot.view import View, array, positions
-from tdcfm.solution import Paths, Solution
+from tdcfm.plot.view import View
+from tdcfm.solution import Paths
+from tdcfm.support.checks import settle
 
 SKY, GROUND, OBSTACLE, TEXT = "#070b1a", "#1c2848", "#6d7ca6", "#aab6d8"
 LIGHTS = LinearSegmentedColormap.from_list("lights", ["#27e0c8", "#4f9dff", "#e070ff", "#ffb347"])
@@ -29,11 +33,11 @@ WIDE = 1.25  # a frame's width over its height
 MOST_FORMATIONS = 12
 
 
-def formations(solution: Solution, paths: Paths) -> Figure:
+def formations(solution: Subject, paths: Paths) -> Figure:
     """A 3-D swarm as a light show: a panel for each formation, with the trails that led to it."""
-    if solution.problem.dim != 3:
+    sky = NightSky(View.of(solution, [paths]), paths)
+    if not sky.view.solid:
         raise ValueError("formations draws three dimensions: use plot.paths for this problem")
-    sky = NightSky(View.of(solution.problem, [paths]), paths)
     legs = sky.legs[:MOST_FORMATIONS]
     columns = len(legs) if len(legs) < 4 else math.ceil(math.sqrt(len(legs)))
     rows, width = math.ceil(len(legs) / columns), min(8, 14 / columns)
@@ -51,6 +55,10 @@ class NightSky:
 
     view: View
     paths: Paths
+
+    def __post_init__(self) -> None:
+        if self.paths.x.shape[-1] > 3:  # velocities follow
+            settle(self, paths=replace(self.paths, x=self.paths.x[..., :3]))
 
     @cached_property
     def legs(self) -> list[tuple[float, float]]:
@@ -102,6 +110,10 @@ class NightSky:
         seen, nearness = self._project(trails, bearing)
         bottom, top = self._box[:, 2]
         colours = LIGHTS((trails[..., 2] - bottom) / (top - bottom or 1))
+        if self.view.is_game and (sizes := self.paths.groups):
+            own = to_rgba_array([self.view.colour(name) for name in sizes])
+            colours[:] = own.repeat(list(sizes.values()), 0)
+            legend(ax, group_marks(self.view), bbox_to_anchor=(0.5, 0.02), labelcolor=TEXT)
         fading = np.linspace(0.1, 1, len(pieces)) ** 2 * trail_opacity * min(1, (100 / n) ** 0.7)
         for k, alpha in zip(pieces, fading, strict=True):
             piece = list(seen[k : k + 4].swapaxes(0, 1))
@@ -156,7 +168,7 @@ class NightSky:
     def _obstacles(self, t: float) -> list[np.ndarray]:
         """Wire frames of what stands above the ground."""
         problem, lines = self.view.problem, []
-        for obstacle in problem.obstacles:
+        for obstacle in self.view.obstacles:
             now = 0.0 if obstacle.motion is None else min(t, problem.horizon)
             lines += wire_frame(self.view, distances(self.view, obstacle, now))
         return [line for line in lines if line[:, 2].max() > self._box[0, 2] + 0.01 * self._size]

@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 from matplotlib import pyplot
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 PAGE = (11.0, 8.0)  # the most room for all panels together
 LARGEST = (8.0, 6.5)  # of one panel
 LEFT, RIGHT, BOTTOM, TOP = 0.85, 0.25, 0.6, 0.4
 BAR, BAR_GAP, BAR_LABELS = 0.15, 0.15, 0.85
 NARROWEST = 4.5  # of a figure, so that titles and legends fit
+LETTERS = 11  # of a legend, in an inch
+LONGEST_NAME = 24
 
 
 def new_panels(
@@ -87,13 +90,37 @@ def dots(ax: Any, points: np.ndarray, colour: Any, **style: Any) -> Any:
     return ax.plot(*points.T, "o", color=colour, markeredgewidth=0, **style)[0]
 
 
-def legend(ax: Any) -> None:
-    """Name the labelled marks in one row above the panel, where it hides nothing."""
+def legend(
+    ax: Any, marks: Sequence[tuple[str, dict[str, Any]]], over_all: bool = False, **more: Any
+) -> Any:
+    """Name `marks`, each a text and its style: above the panel if they fit, to hide nothing.
+
+    `over_all` puts them in a new strip at the top of the figure.
+    """
+    dot: dict[str, Any] = {"marker": "o", "linestyle": ""}
+    handles = [Line2D([], [], **dot | style) for _, style in marks]
+    texts = [printable(text) for text, _ in marks]
+    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": len(marks)}
+    place = above | {"frameon": False, "borderaxespad": 0} | more
+    if over_all:
+        figure = ax.get_figure()
+        height, margins = figure.get_figheight(), figure.subplotpars
+        kept = height / (height + TOP)
+        figure.set_figheight(height + TOP)
+        figure.subplots_adjust(bottom=kept * margins.bottom, top=kept * margins.top)
+        place |= {"bbox_to_anchor": (0.5, kept), "bbox_transform": figure.transFigure}
+    if sum(len(text) + 5 for text in texts) > LETTERS * ax.get_figure().get_figwidth():
+        place = {"loc": "upper right", "fontsize": "small", "ncols": 1 + len(marks) // 17}
+    # Matplotlib would drop a name that starts with _, and read one with $ as mathematics.
     key = ax.legend(
-        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, borderaxespad=0,
-        markerscale=2.4, handletextpad=0.4, handlelength=1, columnspacing=1.2,
-    )  # fmt: skip
-    for handle in key.legend_handles:
-        handle.set_alpha(1)
-        if hasattr(handle, "set_sizes"):
-            handle.set_sizes([36])
+        handles, ["-"] * len(marks), handletextpad=0.4, handlelength=1, columnspacing=1.2, **place
+    )
+    for label, text in zip(key.get_texts(), texts, strict=True):
+        label.set(text=text, parse_math=False)
+    return key
+
+
+def printable(name: str) -> str:
+    """A user's text, on one short line."""
+    line = "".join(letter if letter.isprintable() else " " for letter in name)
+    return line if len(line) <= LONGEST_NAME else line[: LONGEST_NAME - 1] + "…"

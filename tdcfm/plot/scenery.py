@@ -13,6 +13,7 @@ from torch import Tensor
 from tdcfm.density.population import Population
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.plot.view import View
+from tdcfm.support.groups import pooled
 
 WALL = "#55595e"
 OUTLINES = 5  # of a moving obstacle, in a picture of the whole journey
@@ -22,11 +23,11 @@ OUTLINES = 5  # of a moving obstacle, in a picture of the whole journey
 def draw_obstacles(ax: Any, view: View, t: float | None = None, only: str = "") -> list[Any]:
     """Draw the obstacles at time t, or throughout; `only` the "fixed" or the "moving" ones."""
     horizon, drawn = view.problem.horizon, []
-    for obstacle in view.problem.obstacles:
-        moving = obstacle.motion is not None and view.problem.dim > 1
+    for obstacle in view.obstacles:
+        moving = obstacle.motion is not None and not view.on_line
         if only == ("fixed" if moving else "moving"):
             continue
-        opacity = 0.3 if obstacle in view.problem.soft_obstacles else 0.9
+        opacity = 0.9 if obstacle.is_wall(horizon) else 0.3
         if moving and t is None:
             for share in np.linspace(0, 1, OUTLINES).tolist():
                 cells = distances(view, obstacle, share * horizon)
@@ -39,7 +40,8 @@ def draw_obstacles(ax: Any, view: View, t: float | None = None, only: str = "") 
 
 def state_costs(view: View) -> list[tuple[float, Any]]:
     """The terms of F that can be shaded: those that the crowd does not change, on a plane."""
-    terms = view.problem.fields.terms()
+    problems = [group.problem for group in view.groups.values()]
+    terms = pooled([each.fields.terms() for each in problems if each.dim == view.problem.dim])
     return [] if view.solid else [pair for pair in terms if not pair[1].uses_population]
 
 
@@ -62,7 +64,7 @@ def distances(view: View, obstacle: Obstacle, t: float) -> np.ndarray:
     """A raster of the signed distance to an obstacle."""
 
     def distance(t: float, x: Tensor) -> Tensor:
-        return obstacle.shape.distance(obstacle.local(t, x))
+        return obstacle.shape.distance(obstacle.local(t, x[:, : view.problem.positions]))
 
     if (obstacle, t) not in view.rasters:
         view.rasters[obstacle, t] = view.raster(distance, t, 30_000 if obstacle.motion else 120_000)

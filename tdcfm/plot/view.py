@@ -1,37 +1,50 @@
 """Which part of space a picture shows, and the panels that show it."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from tdcfm.geometry.shape import Union
+from tdcfm.geometry.shape import Shape
+from tdcfm.interactions.obstacle import Obstacle
+from tdcfm.marginals import Relaxed, TerminalCost
+from tdcfm.plot.agents import Subject, array
+from tdcfm.plot.framing import Axes, choose_basis, frame
 from tdcfm.plot.panels import new_panels
 from tdcfm.problem import Problem
 from tdcfm.solution import Paths, Solution
-from tdcfm.support.checks import as_count
+from tdcfm.support.groups import by_name, pooled, problems_of
 from tdcfm.support.randomness import seeded
 
-Axes = Sequence[int] | None
-
 SOURCE, WAYPOINT, TARGET, CROWD = "#1f77b4", "#c2338b", "#e8710a", "#12355b"
+GROUPS = (SOURCE, TARGET, "#1a9e62", WAYPOINT, "#7a52c7", "#8c564b", "#b5a300", "#17a9be")
 TIME_COLOURS = "viridis"
-MOST_AGENTS = 100_000
 END_POINTS = 2000
 NUMBERS_AT_ONCE = 2**22
 
 
-@dataclass(frozen=True, eq=False)
-class View:
-    """A point x is drawn at x @ `basis`, between `low` and `high`; on a line, at (t, x)."""
+class Group(NamedTuple):
+    """One group in a picture, with points of each of its problem's constraints."""
 
     problem: Problem
-    ends: list[np.ndarray]  # points of each of the problem's constraints
+    ends: list[np.ndarray]
+    colour: str
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A state x is drawn at x @ `basis`, between `low` and `high`; on a line, at (t, x).
+
+    `problem` is that of the group with the most coordinates, and `obstacles` are those of all.
+    """
+
+    problem: Problem
+    groups: dict[str, Group]
+    obstacles: list[Obstacle]
     basis: np.ndarray
     labels: list[str]
     low: np.ndarray
@@ -40,29 +53,56 @@ class View:
 
     @classmethod
     def of(
-        cls, problem: Problem, shown: Sequence[Paths] = (), axes: Axes = None, flat: bool = False
+        cls, subject: Subject, shown: Iterable[Paths] = (), axes: Axes = None, flat: bool = False
     ) -> "View":
         """A view of the ends, the obstacles and `shown`. `flat` projects three dimensions too."""
-        with seeded(0):
-            ends = [array(problem.draw(end, END_POINTS)) for end in problem.constraints]
-        basis, labels = _choose_basis(problem, np.vstack([end[:500] for end in ends]), axes, flat)
-        clouds = [end @ basis for end in ends]
+        problems = problems_of(subject)
+        problem, groups = max(problems.values(), key=lambda p: (p.positions, p.dim)), {}
+        for k, (name, each) in enumerate(by_name(subject).items()):
+            with seeded(0):
+                ends = [
+                    np.pad(x, ((0, 0), (0, problem.dim - x.shape[1]))) for x in _end_points(each)
+                ]
+            groups[name] = Group(problems[name], ends, GROUPS[k % len(GROUPS)] if name else CROWD)
+        ends = [end for group in groups.values() for end in group.ends]
+        basis, labels = choose_basis(problem, np.vstack([end[:500] for end in ends]), axes, flat)
+        ends += [x for each in problems.values() for x in _places(each)]
+        clouds, last = [], problem.horizon
         for paths in shown:
-            if paths.x.shape[-1] != problem.dim:
+            if not any(paths.x.shape[-1] in (p.positions, p.dim) for p in problems.values()):
                 raise ValueError(f"the paths must have the problem's dimension, {problem.dim}")
-            clouds.append(array(paths.x[:: 1 + len(paths.x) // 100, :END_POINTS]) @ basis)
-        clouds = [cloud.reshape(-1, len(labels)) for cloud in clouds]
-        low, high = _frame(problem, clouds[: len(ends)], clouds[len(ends) :], basis)
-        if problem.dim == 1:
-            end = max([problem.horizon, *(float(paths.t[-1]) for paths in shown)])
-            low, high = np.append(-0.03 * end, low), np.append(1.03 * end, high)
+            x = array(paths.x[:: 1 + len(paths.x) // 100, :END_POINTS])
+            clouds.append(x.reshape(-1, x.shape[-1]) @ basis[: x.shape[-1]])
+            last = max(last, float(paths.t[-1]))
+        alike = [each for each in problems.values() if each.positions == problem.positions]
+        obstacles = pooled([each.spatial_obstacles for each in alike])
+        marks = [x @ basis[: x.shape[1]] for x in ends]
+        low, high = frame(problem, marks, clouds, basis, obstacles)
+        if len(labels) == 1:
+            low, high = np.append(-0.03 * last, low), np.append(1.03 * last, high)
             labels = ["t", *labels]
-        return cls(problem, ends, basis, labels, low, high)
+        return cls(problem, groups, obstacles, basis, labels, low, high)
 
-    def around(self, points: np.ndarray) -> "View":
-        """A closer view, of the target and these points (n, d)."""
-        low, high = _frame(self.problem, [self.ends[-1] @ self.basis], [points @ self.basis], None)
+    def around(self, crowds: Iterable[Paths]) -> "View":
+        """A closer view, of the targets and of where these paths end."""
+        targets = [group.ends[-1] @ self.basis for group in self.groups.values()]
+        ends = [self.place(0.0, paths.x[-1]) for paths in crowds]
+        low, high = frame(self.problem, targets, ends, self.basis)
         return replace(self, low=low, high=high, rasters={})
+
+    def colour(self, name: str) -> str:
+        """That of a group's agents."""
+        return self.groups[name].colour if name in self.groups else CROWD
+
+    @property
+    def is_game(self) -> bool:
+        """Whether colours tell groups apart."""
+        return "" not in self.groups
+
+    @property
+    def on_line(self) -> bool:
+        """Whether one coordinate is drawn against time."""
+        return self.basis.shape[1] == 1
 
     @property
     def solid(self) -> bool:
@@ -71,11 +111,18 @@ class View:
 
     def place(self, t: Any, x: Any) -> np.ndarray:
         """Where points (..., d) are drawn; `t` is one time, or one for each of the first axis."""
-        points = array(x) @ self.basis
-        if self.problem.dim > 1:
+        points = array(x) @ self.basis[: x.shape[-1]]
+        if not self.on_line:
             return points
         times = array(t).reshape(-1, *[1] * (points.ndim - 1))
         return np.concatenate([np.broadcast_to(times, points.shape), points], -1)
+
+    def lift(self, drawn: np.ndarray, middle: Any = None) -> Tensor:
+        """The states (n, d) that are `drawn` there, on the slice through `middle`."""
+        if middle is None:
+            middle = np.mean([x.mean(0) for group in self.groups.values() for x in group.ends], 0)
+        states = middle + (drawn - middle @ self.basis) @ self.basis.T
+        return torch.from_numpy(states).to(self.problem.dtype)
 
     def raster(
         self, function: Callable[[float, Tensor], Tensor], t: float, pixels: int, middle: Any = None
@@ -85,19 +132,16 @@ class View:
         In more dimensions than are drawn, it is read on the slice through `middle`.
         """
         problem = self.problem
-        if problem.dim == 1:
-            line = torch.from_numpy(self.ticks(1, 300)[:, None]).to(problem.dtype)
+        if self.on_line:
+            line = self.lift(self.ticks(1, 300)[:, None], middle)
             times = self.ticks(0, 100).clip(0, problem.horizon).tolist()
             return np.stack([array(function(now, line)) for now in times])
         span, pixels = self.high - self.low, min(pixels, 2**25 // problem.dim)
         counts = np.ceil(span / (span.prod() / pixels) ** (1 / len(span))).astype(int).clip(2)
         mesh = np.meshgrid(*(self.ticks(i, n) for i, n in enumerate(counts)), indexing="ij")
-        if middle is None:
-            middle = np.mean([end.mean(0) for end in self.ends], 0)
-        cells = np.stack(mesh, -1).reshape(-1, len(span)) - middle @ self.basis
+        cells = np.stack(mesh, -1).reshape(-1, len(span))
         chunks = np.array_split(cells, 1 + len(cells) * problem.dim // NUMBERS_AT_ONCE)
-        points = (torch.from_numpy(middle + chunk @ self.basis.T) for chunk in chunks)
-        values = [array(function(t, x.to(problem.dtype))) for x in points]
+        values = [array(function(t, self.lift(chunk, middle))) for chunk in chunks]
         return np.concatenate(values).reshape(counts)
 
     def ticks(self, axis: int, count: int) -> np.ndarray:
@@ -119,7 +163,7 @@ class View:
                 raise ValueError('ax needs projection="3d" just when three axes are drawn')
             return ax.get_figure(), [self._framed(ax)]
         span = self.high - self.low
-        tall = 0.75 if self.problem.dim == 1 else 1.0 if self.solid else span[1] / span[0]
+        tall = 0.75 if self.on_line else 1.0 if self.solid else span[1] / span[0]
         if self.solid:
             layout |= {"projection": "3d", "computed_zorder": False}
         figure, made = new_panels(count, tall, labelled=self.solid, **layout)
@@ -138,90 +182,31 @@ class View:
         if self.solid:
             ax.set_box_aspect(self.high - self.low, zoom=0.9)
             ax.locator_params(nbins=4)
-        elif self.problem.dim > 1:
+        elif not self.on_line:
             ax.set_aspect("equal")
         return ax
 
 
-def array(values: Any) -> np.ndarray:
-    """Numbers as NumPy holds them."""
-    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+def _end_points(group: Problem | Solution) -> list[np.ndarray]:
+    """Points of each constraint. Where that leaves something open, a solution fills it in."""
+    problem, ends = group.problem if isinstance(group, Solution) else group, []
+    for index, end in enumerate(problem.constraints):
+        if (
+            isinstance(group, Solution)
+            and end.held < problem.dim
+            and not isinstance(end.end, Relaxed)
+        ):
+            ends.append(array(group.marginals[index].sample(END_POINTS)))
+        elif isinstance(end.end, TerminalCost):
+            ends.append(ends[-1])
+        else:
+            x = problem.draw(end, END_POINTS) if end.is_hard else end.marginal.sample(END_POINTS)
+            ends.append(array(x))
+    return ends
 
 
-def positions(paths: Paths, t: Any) -> np.ndarray:
-    """Where agents are, (n, d) at a time or (k, n, d) at times, if they move straight."""
-    clock, x = array(paths.t), array(paths.x)
-    rows = np.interp(t, clock, np.arange(len(clock)))
-    before, part = np.floor(rows).astype(int), np.asarray(rows % 1)[..., None, None]
-    return (1 - part) * x[before] + part * x[np.minimum(before + 1, len(x) - 1)]
-
-
-def sample(solution: Solution, n: int, seed: int, times: Any = None, noise: bool = True) -> Paths:
-    """Paths to draw, by default at `path_times`."""
-    n = as_count(n, "n, the number of agents to draw,", most=MOST_AGENTS)
-    times = path_times(solution, n) if times is None else times
-    return solution.sample(n, noise=noise, seed=seed, times=times)
-
-
-def path_times(solution: Solution, n: int) -> list[float]:
-    """Every instant of the clock, unless n paths would then be a great many numbers."""
-    stride = 1 + n * solution.steps * solution.problem.dim // 2**23
-    return [*solution.clock.times[:-1:stride], solution.problem.horizon]
-
-
-def affordable(solution: Solution, usual: int) -> int:
-    """`usual` agents, or fewer where following them would be slow."""
-    return min(usual, max(200, 2**25 // (solution.steps * max(solution.problem.dim, 32))))
-
-
-def _choose_basis(
-    problem: Problem, points: np.ndarray, axes: Axes, flat: bool
-) -> tuple[np.ndarray, list[str]]:
-    dim = problem.dim
-    if axes is None and dim <= (2 if flat else 3):
-        axes = range(dim)
-    elif axes is not None and (len(set(axes) & set(range(dim))), len(axes)) != (2, 2):
-        raise ValueError(f"axes must be two different coordinates below {dim}, not {axes!r}")
-    if axes is None:
-        rows = [(points - points.mean(0)) / (points.std(0).max() or 1)]
-        for obstacle in problem.obstacles if dim > 3 else ():
-            # The plane in which walls turn agents aside counts for most.
-            normals = obstacle.distance_and_normal(0.0, torch.from_numpy(points).to(problem.dtype))
-            rows.append(30 * array(normals[1]))
-        with seeded(0):
-            basis = torch.svd_lowrank(torch.from_numpy(np.vstack(rows)), min(dim, 8))[2].numpy()
-        basis = basis[:, :2]
-        weights = np.square(basis).sum(1) if dim > 3 else points.var(0)
-        axes = sorted(np.argsort(weights)[-2:])
-        if dim > 3 and weights[axes].sum() < 1.9:
-            return basis, ["principal direction 1", "principal direction 2"]
-    basis = (np.arange(dim)[:, None] == np.array(axes)).astype(float)
-    return basis, ["xyz"[axis] if dim <= 3 else f"x{axis}" for axis in axes]
-
-
-def _frame(
-    problem: Problem,
-    marginals: list[np.ndarray],
-    agents: list[np.ndarray],
-    basis: np.ndarray | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Corners round the points, but for outliers; with a `basis` round obstacles near them."""
-    ends = np.vstack(marginals)
-    size = float(np.ptp(ends, axis=0).max()) or math.sqrt(sum(problem.clock(2).variance))
-    corners = []
-    for cloud in marginals + agents:
-        sane = cloud[(np.abs(cloud - ends[0]) < 100 * size).all(1)]
-        corners += list(np.quantile(sane, [0.0005, 0.9995], axis=0)) if len(sane) else []
-    size = max(size, float(np.ptp(corners, axis=0).max()))
-    # A whole map is worth seeing, but in perspective a wide floor would dwarf all else.
-    reach = {1: 2.5, 2: 2.5, 3: 0.8}.get(problem.dim, 0) * size
-    middle = np.mean([np.min(corners, 0), np.max(corners, 0)], 0)
-    shapes = Union(tuple(o.shape for o in problem.obstacles)).parts if problem.obstacles else ()
-    for shape in shapes:
-        if basis is not None and shape.bounds is not None:
-            box = np.stack([array(corner) for corner in shape.bounds]) @ basis
-            corners += list(box) if np.abs(box - middle).max() < reach else []
-    low, high = np.min(corners, 0), np.max(corners, 0)
-    size = max(size, float((high - low).max()))
-    half = np.maximum((high - low) / 2 + 0.03 * size, 0.12 * size)
-    return (low + high) / 2 - half, (low + high) / 2 + half
+def _places(problem: Problem) -> list[np.ndarray]:
+    """Points that mark out where a built-in terminal cost is least."""
+    to = getattr(getattr(problem.target, "fn", None), "to", None)
+    corners = to.bounds if isinstance(to, Shape) else to if isinstance(to, Tensor) else None
+    return [] if corners is None else [np.stack([array(corner) for corner in corners])]

@@ -122,7 +122,8 @@ class Solution:
         with seeded(seed):
             starts = self._starts(n_or_starts, len(kept))
             x = self._integrate(starts, noise, kept, observe, isinstance(n_or_starts, numbers.Real))
-        return Paths(torch.tensor(kept, dtype=torch.float64, device=x.device), x)
+        t = torch.tensor(kept, dtype=torch.float64, device=x.device)
+        return Paths(t, x, has_velocities=self.problem.positions < self.problem.dim)
 
     def follow(self, x: Tensor, seed: int, times: list[float], observe: Observer) -> Tensor:
         """Noisy paths (times, n, d) of agents that are under way already, wherever they are."""
@@ -232,10 +233,10 @@ class Solution:
         return points
 
     def _with_velocities(self, starts: Any) -> Any:
-        """Where the source leaves velocities open, positions get one that the crowd has nearby."""
+        """Positions that are given alone get a velocity that the crowd has nearby."""
         from scipy.spatial import KDTree
 
-        held, found = self.problem.source.dim, self.marginals[0]
+        held, found = self.problem.positions, self.marginals[0]
         if held == self.problem.dim or (x := as_array(starts, "starts")).shape[1:] != (held,):
             return starts
         crowd = found.sample(SOURCE_DRAWS)

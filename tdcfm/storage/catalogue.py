@@ -21,6 +21,7 @@ PARTS = {
     "Mixture": "tdcfm.marginals.Mixture",
     "Samples": "tdcfm.marginals.Samples",
     "Relaxed": "tdcfm.marginals.Relaxed",
+    "SquaredDistance": "tdcfm.marginals.SquaredDistance",
     "TerminalCost": "tdcfm.marginals.TerminalCost",
     "TorchDistribution": "tdcfm.marginals.TorchDistribution",
     "Uniform": "tdcfm.marginals.Uniform",

@@ -4,39 +4,33 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tdcfm.geometry import OccupancyMap
 from tdcfm.swarm.arrays import Array, Index, close_pairs, dot, norm
-from tdcfm.swarm.assignment import matched_on_graph
 from tdcfm.swarm.body import WALL_ROOM
+from tdcfm.swarm.graph import Graph
+from tdcfm.swarm.lacam import lacam
 from tdcfm.swarm.refusals import no_way
+from tdcfm.swarm.roster import Roster
 from tdcfm.swarm.tswap import tswap
 from tdcfm.swarm.walls import Walls
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 TICKS = 8  # frames of a plan for each move from cell to cell
 _TOLLS = (0.1, 1.0, 4.0)  # on busy cells, tried in turn while queues delay the last arrival
 
 
 @dataclass(frozen=True)
-class CellGraph:
-    """The `centres` of the cells where a body fits, linked to their four neighbours."""
+class CellGraph(Graph):
+    """The centres of the cells where a body fits, linked to their four neighbours."""
 
-    centres: Array
-    links: "csr_array"
     side: float
     radius: float
 
     @classmethod
     def of(cls, walls: Walls, radius: float) -> "CellGraph | None":
         """The graph of the occupancy map among `walls`, if there is one with cells that large."""
-        from scipy.sparse import csr_array
-
         maps = (shape for shape in walls.parts if isinstance(shape, OccupancyMap))
         grid = next((grid for grid in maps if grid.resolution >= 2 * WALL_ROOM * radius), None)
         if grid is None:
@@ -47,19 +41,24 @@ class CellGraph:
         centres = centres[walls.room(centres) >= WALL_ROOM * radius]
         i, j = close_pairs(centres, 1.1 * side)
         free = walls.admit(centres[i], centres[j], radius)
-        ends = np.array([np.r_[i[free], j[free]], np.r_[j[free], i[free]]], np.int32)
-        links = csr_array((np.ones(ends.shape[1]), tuple(ends)), (len(centres),) * 2)
+        links = cls.linked(len(centres), i[free], j[free], np.ones(free.sum()))
         return cls(centres, links, side, radius)
 
     def has(self, *points: Array) -> bool:
         """Whether all the points (n, 2) are centres."""
         from scipy.spatial import KDTree
 
-        off = KDTree(self.centres).query(np.vstack(points))[0]
+        off = KDTree(self.nodes).query(np.vstack(points))[0]
         return bool(off.max() < 1e-3 * self.side)
 
     def plan(
-        self, starts: Array, goals: Array, exact: bool, tell: Callable[[float], None]
+        self,
+        starts: Array,
+        goals: Array,
+        exact: bool,
+        roster: Roster,
+        rng: np.random.Generator,
+        tell: Callable[[float], None],
     ) -> Array | None:
         """Frames (k, n, 2) from `starts` to `goals`, or to their cells' centres unless `exact`.
 
@@ -70,19 +69,31 @@ class CellGraph:
         first, last = self._cells_for(starts), self._cells_for(goals)
         if first is None or last is None:
             return None
-        order, lengths = matched_on_graph(self.links, first, last)
+        assigned, lengths = last.copy(), np.empty(len(last))
+        for rows in roster.rows:
+            order, lengths[rows] = self.matched(first[rows], last[rows])
+            assigned[rows] = last[rows][order]
         for row in np.flatnonzero(np.isinf(lengths))[:1]:
-            raise no_way(row, starts, self.radius)
+            raise no_way(row, starts, roster, self.radius)
+        if roster.groups.any():
+            frames = self._closed_up(lacam(self, first, assigned, roster.groups, rng, tell))
+        else:
+            frames = self._unlabelled(first, assigned, lengths, tell)
+        ends = goals[KDTree(self.nodes[last]).query(frames[-1])[1]] if exact else frames[-1]
+        entry, leaving = self._line(starts, frames[0]), self._line(frames[-1], ends)
+        return np.concatenate([entry, frames[1:-1], leaving])
+
+    def _unlabelled(
+        self, starts: Index, goals: Index, lengths: Array, tell: Callable[[float], None]
+    ) -> Array:
+        """The quickest of a few plans for bodies that are all alike."""
         plans = []
         for tried, toll in enumerate(_TOLLS, 1):
             tell(tried / (len(_TOLLS) + 1))
-            plans.append(self._closed_up(tswap(self._routes(first, last[order], lengths, toll))))
+            plans.append(self._closed_up(tswap(self._routes(starts, goals, lengths, toll))))
             if len(plans[-1]) - 1 <= 1.05 * TICKS * lengths.max():
                 break
-        frames = min(plans, key=len)
-        ends = goals[KDTree(self.centres[last]).query(frames[-1])[1]] if exact else frames[-1]
-        entry, leaving = self._line(starts, frames[0]), self._line(frames[-1], ends)
-        return np.concatenate([entry, frames[1:-1], leaving])
+        return min(plans, key=len)
 
     def _line(self, a: Array, b: Array) -> Array:
         """Frames from a to b, both included, at no more than a cell in `TICKS`."""
@@ -94,11 +105,11 @@ class CellGraph:
         from scipy.sparse.csgraph import min_weight_full_bipartite_matching
         from scipy.spatial import KDTree
 
-        if len(x) > len(self.centres):
+        if len(x) > len(self.nodes):
             return None
-        near = KDTree(x).sparse_distance_matrix(KDTree(self.centres), self.side, 2, "ndarray")
+        near = KDTree(x).sparse_distance_matrix(KDTree(self.nodes), self.side, 2, "ndarray")
         ends = near["i"].astype(np.int32), near["j"].astype(np.int32)
-        costs = csr_array((1 + (near["v"] / self.side) ** 2, ends), (len(x), len(self.centres)))
+        costs = csr_array((1 + (near["v"] / self.side) ** 2, ends), (len(x), len(self.nodes)))
         try:
             return min_weight_full_bipartite_matching(costs)[1]
         except ValueError:
@@ -113,12 +124,12 @@ class CellGraph:
         diameter = 2 * TICKS * self.radius / self.side
         in_line, across = math.ceil(1.1 * diameter), math.ceil(1.02 * 2**0.5 * diameter)
         arrived = np.zeros(nodes.shape[1], int)
-        left_at, left_by = np.full(len(self.centres), -across), np.zeros_like(self.centres)
+        left_at, left_by = np.full(len(self.nodes), -across), np.zeros_like(self.nodes)
         moves = []
         for before, after in pairwise(nodes):
             who = np.flatnonzero(before != after)
             cell, entered = before[who], after[who]
-            left_by[cell] = move = self.centres[entered] - self.centres[cell]
+            left_by[cell] = move = self.nodes[entered] - self.nodes[cell]
             straight = dot(move, left_by[entered]) > self.side**2 / 2
             headway, leaves = np.where(straight, in_line, across) - TICKS, arrived[who]
             left_at[cell] = leaves
@@ -126,22 +137,16 @@ class CellGraph:
                 left_at[cell] = leaves = later
             arrived[who] = leaves + TICKS
             moves.append((who, leaves, move))
-        change = np.zeros((arrived.max() + 1, *self.centres[nodes[0]].shape))
+        change = np.zeros((arrived.max() + 1, *self.nodes[nodes[0]].shape))
         for who, leaves, move in moves:
             change[leaves + np.arange(1, TICKS + 1)[:, None], who] = move / TICKS
-        return self.centres[nodes[0]] + change.cumsum(0)
+        return self.nodes[nodes[0]] + change.cumsum(0)
 
     def _routes(self, starts: Index, goals: Index, lengths: Array, toll: float) -> list[list[int]]:
         """Cheapest routes, the longest journey first, where each makes its cells dearer."""
-        from scipy.sparse.csgraph import dijkstra
-
-        routes, load = [[int(start)] for start in starts], np.zeros(len(self.centres))
-        prices = self.links.copy()
+        routes, load = [[int(start)] for start in starts], np.zeros(len(self.nodes))
         for body in np.argsort(-lengths, kind="stable"):
-            prices.data = (1 + toll * load**2 / len(starts))[prices.indices]
-            parent = dijkstra(prices, indices=goals[body], return_predecessors=True)[1]
-            route = routes[body]
-            while parent[route[-1]] >= 0:
-                route.append(int(parent[route[-1]]))
-            load[route] += 1
+            tree = self.tree(goals[body], 1 + toll * load**2 / len(starts))
+            routes[body] = tree.way_from(starts[body])
+            load[routes[body]] += 1
         return routes

@@ -1,16 +1,12 @@
 """Shortest ways for a body where the density plan's own way is too narrow for it."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tdcfm.swarm.arrays import Array, Index, close_pairs, norm
-from tdcfm.swarm.assignment import matched_on_graph
+from tdcfm.swarm.graph import Graph
 from tdcfm.swarm.walls import Walls, covered
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 _MOST_NODES = 300_000
 _PADDINGS = (0.25, 1.0, 3.0)  # of the journey's extent; a wider map is drawn only if need be
@@ -19,17 +15,13 @@ _MOST_SEARCH = 2e8  # links visited to assign goals afresh: a few seconds
 
 
 @dataclass(frozen=True)
-class _Lattice:
+class _Lattice(Graph):
     """A graph over the places, within a box, where a body fits."""
 
-    nodes: Array
-    links: "csr_array"
     cell: float
 
     @classmethod
     def draw(cls, walls: Walls, low: Array, high: Array, radius: float) -> "_Lattice":
-        from scipy.sparse import csr_array
-
         cell = max(radius, float(np.prod(high - low) / _MOST_NODES) ** (1 / len(low)))
         axes = [np.arange(a, b + cell, cell) for a, b in zip(low, high, strict=True)]
         nodes = np.stack(np.meshgrid(*axes), -1).reshape(-1, len(low))
@@ -40,8 +32,7 @@ class _Lattice:
         length = norm(nodes[i] - nodes[j])
         free = covered(length, room[i], room[j], radius)
         free[~free] = walls.admit(nodes[i[~free]], nodes[j[~free]], radius, bend=True)
-        i, j, length = i[free], j[free], length[free] + 1e-6 * cell
-        links = csr_array((np.r_[length, length], (np.r_[i, j], np.r_[j, i])), (len(nodes),) * 2)
+        links = cls.linked(len(nodes), i[free], j[free], length[free] + 1e-6 * cell)
         return cls(nodes, links, cell)
 
     def entrances(self, walls: Walls, x: Array, radius: float) -> Index:
@@ -57,28 +48,19 @@ class _Lattice:
 
     def ways(self, first: Index, last: Index) -> dict[int, Array]:
         """Near-shortest ways between nodes, by their number, for the pairs that have one."""
-        from scipy.sparse.csgraph import dijkstra
-
         found, waiting = {}, np.flatnonzero((first >= 0) & (last >= 0))
         while len(waiting):
             # One search serves all the goals that are near its root, for their journey's length.
-            far, parent = dijkstra(self.links, indices=last[waiting[0]], return_predecessors=True)
-            out, back = far[first[waiting]], far[last[waiting]]
+            tree = self.tree(last[waiting[0]])
+            out, back = tree.far[first[waiting]], tree.far[last[waiting]]
             served = np.isfinite(back) & (back <= 0.04 * out + 2 * self.cell)
             for k in waiting[served & np.isfinite(out)]:
-                down, up = _to_root(parent, first[k]), _to_root(parent, last[k])
+                down, up = tree.way_from(first[k]), tree.way_from(last[k])
                 while min(len(down), len(up)) > 1 and down[-2] == up[-2]:
                     del down[-1], up[-1]
                 found[int(k)] = self.nodes[down + up[::-1]]
             waiting = waiting[~served]
         return found
-
-
-def _to_root(parent: Index, node: int) -> list[int]:
-    chain = [node]
-    while (node := parent[node]) >= 0:
-        chain.append(node)
-    return chain
 
 
 @dataclass
@@ -97,7 +79,7 @@ class DetourFinder:
             lattice, first, last = self._entered(padding, starts, goals)
             if len(starts) * lattice.links.nnz > _MOST_SEARCH or min(*first, *last) < 0:
                 break
-            taken, lengths = matched_on_graph(lattice.links, first, last)
+            taken, lengths = lattice.matched(first, last)
             if np.isfinite(lengths).all() or padding == _PADDINGS[-1]:
                 return goals[taken]
         return goals

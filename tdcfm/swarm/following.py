@@ -1,6 +1,6 @@
 """Which route each body follows, and the point on it that the body heads for.
 
-Bodies are alike, so any may take any goal. Two that are in each other's way trade routes:
+Two bodies of one group that are in each other's way trade routes:
 a body parked in a door walks on, and the one behind it parks there instead.
 """
 
@@ -52,7 +52,9 @@ class RouteFollower:
 
     def trade(self, x: Array, room: Array, due: Array, pairs: Pairs) -> None:
         """Let neighbours swap routes where that lowers the sum of their squared delays."""
+        groups = self.routes.roster.groups
         close = pairs.distance < self.body.spacing + self.body.stride
+        close &= groups[pairs.i] == groups[pairs.j]
         i, j, distance = pairs.i[close], pairs.j[close], pairs.distance[close]
         beyond = self.beyond_aim(due[self.route])
         delay = (norm(self.aim - x) + beyond) ** 2

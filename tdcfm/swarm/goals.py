@@ -1,12 +1,13 @@
 """Where the bodies park: the flow's ends, spread until the bodies fit on the target."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tdcfm.marginals import Samples
 from tdcfm.marginals.constraint import Constraint
 from tdcfm.problem import Problem
-from tdcfm.swarm.arrays import Array, capped, close_pairs, norm, unit
-from tdcfm.swarm.assignment import matched
+from tdcfm.swarm.arrays import Array, Mask, capped, close_pairs, norm, unit
 from tdcfm.swarm.body import Body
 from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.walls import Walls
@@ -14,14 +15,34 @@ from tdcfm.swarm.walls import Walls
 _SPILL = 2.0  # radii by which a centre may lie outside the target
 _ROUNDS, _WIDENING = 900, 500  # in all, and until the whole spill is allowed
 _MOMENTUM = 0.8
+_BLOCK = 2048  # the most points matched exactly at once
 
 
-def target_points(problem: Problem, end: Constraint, bodies: int) -> Array:
-    """The points (m, d) of a target or waypoint, or enough of them to place that many bodies."""
+def target_points(problem: Problem, end: Constraint, bodies: int) -> Array | None:
+    """The positions (m, d) of a target or waypoint, or enough of them to place that many bodies.
+
+    An end that is free or relaxed has none: the flow says where bodies go.
+    """
+    if not end.is_hard:
+        return None
     count, given = max(2048, 4 * bodies), end.marginal
     if isinstance(given, Samples) and not given.bandwidth and len(given.points) <= count:
-        return given.points.numpy()
-    return np.unique(problem.draw(end, count).numpy(), axis=0)
+        return given.points[:, : problem.positions].numpy()
+    return np.unique(problem.draw(end, count)[:, : problem.positions].numpy(), axis=0)
+
+
+def matched(points: Array, others: Array) -> Array:
+    """`others` in the order of least squared distance from `points`; roughly, for many."""
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    if len(points) <= _BLOCK:
+        return others[linear_sum_assignment(cdist(points, others, "sqeuclidean"))[1]]
+    axis, partners = others.var(0).argmax(), np.empty_like(points)
+    halves = (np.array_split(v[:, axis].argsort(), 2) for v in (points, others))
+    for ours, theirs in zip(*halves, strict=True):
+        partners[ours] = matched(points[ours], others[theirs])
+    return partners
 
 
 def same_points(a: Array, b: Array) -> bool:
@@ -32,21 +53,30 @@ def same_points(a: Array, b: Array) -> bool:
 
 
 def choose_goals(
-    ends: Array, target: Array, walls: Walls, limits: SafetyLimits, rng: np.random.Generator
+    ends: Sequence[Array],
+    targets: Sequence[Array | None],
+    walls: Walls,
+    limits: SafetyLimits,
+    rng: np.random.Generator,
 ) -> Array:
-    """Goals (n, d) near the flow's `ends` (n, d), given points (m, d) of the target.
+    """Goals (n, d) for all, near each group's `ends` of the flow, given points of its target.
 
-    A target of exactly n points is a formation, and each point gets a body.
+    A target of one point for each body is a formation, and each point gets a body.
     """
-    formation, body = len(target) == len(ends), Body(limits.radius, limits.radius)
-    target, room = walls.ease(target, body.margin)
-    target = target[room > body.radius]
-    _check_capacity(len(ends), target, body.radius)
-    if formation and len(target) == len(ends):
-        ends = matched(ends, target)
-    elif _misses(ends, target, rng):
-        ends = matched(ends, _even_choice(target, len(ends)))
-    return _spread(ends, target, walls, limits, rng)
+    body, chosen, roomy = Body(limits.radius, limits.radius), [], []
+    for x, given in zip(ends, targets, strict=True):
+        target, room = walls.ease(x if given is None else given, body.margin)
+        target = target[room > body.radius]
+        if given is not None or not len(target):
+            _check_capacity(len(x), target, body.radius)
+        if given is not None and len(given) == len(target) == len(x):
+            x = matched(x, target)
+        elif given is not None and _misses(x, target, rng):
+            x = matched(x, _even_choice(target, len(x)))
+        chosen.append(x)
+        roomy.append(target)
+    bound = np.repeat([given is not None for given in targets], list(map(len, ends)))
+    return _spread(chosen, roomy, bound, walls, limits, rng)
 
 
 def _too_small(count: int, radius: float) -> ValueError:
@@ -84,16 +114,31 @@ def _even_choice(points: Array, count: int) -> Array:
 
 
 def _spread(
-    x: Array, target: Array, walls: Walls, limits: SafetyLimits, rng: np.random.Generator
+    groups: list[Array],
+    targets: list[Array],
+    bound: Mask,
+    walls: Walls,
+    limits: SafetyLimits,
+    rng: np.random.Generator,
 ) -> Array:
-    """Push goals apart and off the walls, within a rim round the target that slowly widens."""
+    """Push goals apart and off the walls. Those that are `bound` to their group's target stay
+    within a rim round it that slowly widens.
+    """
     from scipy.spatial import KDTree
 
-    tree, radius, body = KDTree(target), limits.radius, Body(limits.radius, limits.radius)
-    grain = float(np.median(tree.query(target, 2)[0][:, 1])) if len(target) > 1 else 0.0
-    off, nearest = tree.query(x)
+    radius, body, sizes = limits.radius, Body(limits.radius, limits.radius), list(map(len, groups))
+    trees = [KDTree(target) for target in targets]
+    gaps = [np.median(t.query(t.data, 2)[0][:, 1]) if t.n > 1 else 0.0 for t in trees]
+    x, grain = np.vstack(groups), np.repeat(gaps, sizes)
+
+    def towards_target(x: Array) -> tuple[Array, Array]:
+        parts = zip(trees, np.split(x, np.cumsum(sizes)[:-1]), strict=True)
+        nearest = np.vstack([tree.data[tree.query(part)[1]] for tree, part in parts])
+        return norm(nearest - x) * bound, nearest
+
+    off, nearest = towards_target(x)
     astray = (off > radius + 4 * grain) | (walls.room(x) < 0.5 * radius)
-    x = np.where(astray[:, None], target[nearest], x)
+    x = np.where(astray[:, None], nearest, x)
     i, _ = close_pairs(x, 1e-3 * radius)
     x[i] += 0.1 * radius * rng.standard_normal(x[i].shape)  # equal points have no way apart
 
@@ -104,7 +149,7 @@ def _spread(
         offset = limits.squashed(x[i] - x[j])
         distance = norm(offset)
         room, normal = walls.probe(x)
-        off, nearest = tree.query(x)
+        off, nearest = towards_target(x)
         if (distance >= enough).all() and (room >= min(body.margin, 1.1 * radius)).all():
             break
         push = unit(offset) * (roomy - distance)[:, None]
@@ -112,11 +157,11 @@ def _spread(
         np.add.at(force, i, push)
         np.add.at(force, j, -push)
         spring = np.maximum(off - grain - _SPILL * radius * min(done / _WIDENING, 1), 0)
-        force += unit(target[nearest] - x) * spring[:, None]
+        force += unit(nearest - x) * spring[:, None]
         velocity = capped(_MOMENTUM * velocity + 0.3 * force, 0.4 * radius)
         x = x + velocity
     x[:, -1] = np.maximum(x[:, -1], limits.floor)
     fits = (distance > 2.02 * radius).all() and (room > 1.01 * radius).all()
-    if not fits or off.max() > _SPILL * radius + 4 * grain:
+    if not fits or (off > _SPILL * radius + 4 * grain).any():
         raise _too_small(len(x), radius)
     return x

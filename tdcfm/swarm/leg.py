@@ -7,22 +7,21 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
-import torch
 
 from tdcfm.interactions.obstacle import Obstacle
-from tdcfm.solution.solution import Solution
 from tdcfm.swarm.arrays import Array, norm
-from tdcfm.swarm.assignment import matched
 from tdcfm.swarm.body import Body
 from tdcfm.swarm.cells import TICKS, CellGraph
 from tdcfm.swarm.curves import stop_and_go
 from tdcfm.swarm.floor import floor_as_wall
-from tdcfm.swarm.goals import choose_goals, same_points
+from tdcfm.swarm.goals import choose_goals, matched
 from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.march import March, natural_speed, stride_for
 from tdcfm.swarm.movers import Movers
+from tdcfm.swarm.roster import Roster
 from tdcfm.swarm.routes import Routes
 from tdcfm.swarm.smoothing import Draft, smooth
+from tdcfm.swarm.squad import Squad, flow_from
 from tdcfm.swarm.verify import verify_curves, verify_lines
 from tdcfm.swarm.walls import Walls
 
@@ -47,30 +46,33 @@ class _Guess(NamedTuple):
 
 @dataclass
 class Leg:
-    """Bodies at `starts` that are to reach the target of `solution`, given as `target` (m, d).
+    """Bodies at `starts` that are to reach their squads' targets on the leg `number`.
 
-    If `exact`, they end on just those points. `tell` is given the share of the work that is done.
+    `tell` is given the share of the work that is done.
     """
 
-    solution: Solution
+    squads: Sequence[Squad]
+    number: int
     starts: Array
-    target: Array
-    exact: bool
+    roster: Roster
     limits: SafetyLimits
     obstacles: Sequence[Obstacle]
     hurry: bool
+    show: bool  # whether formations must be met on just their points
     rng: np.random.Generator
     tell: Callable[[float], None]
 
     def __post_init__(self) -> None:
-        problem = self.solution.problem
         still = [wall.shape for wall in self.obstacles if wall.motion is None]
         self.walls = Walls(still + floor_as_wall(self.limits))
         self.moving = [wall for wall in self.obstacles if wall.motion is not None]
-        self.least = 0.0 if self.hurry else problem.horizon
-        self.formation = len(self.target) == len(self.starts)
+        self.duration = self.squads[0].duration(self.number)
+        self.least = 0.0 if self.hurry else self.duration
+        self.targets = [squad.targets[self.number] for squad in self.squads]
+        self.formation = all(squad.is_formation(self.number) for squad in self.squads)
+        self.exact = self.formation and self.show
         # Where only walls cost anything, the shortest routes are the best, and need no flow.
-        self.priced = not problem.has_only_walls
+        self.priced = not all(squad.problem.has_only_walls for squad in self.squads)
         self._faults: list[RuntimeError] = []
 
     def lines(self) -> tuple[Array, Array]:
@@ -99,8 +101,8 @@ class Leg:
 
     def _attempts(self, pieces: int) -> Iterator[Callable[[], "PPoly"]]:
         flying = self.starts.shape[1] == 3
-        if same_points(self.starts, self.target):
-            self.least = self.solution.problem.horizon  # a hold cannot be hurried
+        if all(squad.holds(self.number) for squad in self.squads):
+            self.least = self.duration  # a hold cannot be hurried
             yield partial(self._stop_and_go, np.stack([self.starts] * 2), self.least)
         # In the open, the optimiser can part the bodies by itself. In a door they need an order.
         if flying or not self.walls.shapes:
@@ -127,8 +129,8 @@ class Leg:
         """Drafts in which bodies already keep apart."""
         graph = CellGraph.of(self.walls, self.limits.radius)
         plain = self.formation and not (self.priced or self.moving)
-        if graph and plain and graph.has(self.starts, self.target):
-            yield from self._cell_to_cell(graph, self.target, tell)
+        if graph and plain and graph.has(self.starts, self._points):
+            yield from self._cell_to_cell(graph, self._points, tell)
             graph = None
         for caution in _CAUTIONS:
             try:
@@ -136,14 +138,14 @@ class Leg:
             except RuntimeError as fault:
                 self._faults.append(fault)
             if graph:
-                goals = self.target if self.formation else self._flow.goals
+                goals = self._points if self.formation else self._flow.goals
                 yield from self._cell_to_cell(graph, goals, tell)
                 graph = None
 
     def _cell_to_cell(
         self, graph: CellGraph, goals: Array, tell: Callable[[float], None]
     ) -> Iterator[Draft]:
-        frames = graph.plan(self.starts, goals, self.formation, tell)
+        frames = graph.plan(self.starts, goals, self.formation, self.roster, self.rng, tell)
         if frames is not None:
             least = (len(frames) - 1) * graph.side / TICKS / self.limits.speed
             yield Draft(frames, max(least, self.least), TICKS)
@@ -162,7 +164,7 @@ class Leg:
         movers = Movers(self.moving, self.walls, routes.body, dt, caution)
         frames = March(self.starts, routes, movers, self.rng).run(dt, self.hurry, tell)
         if self.exact:
-            frames = np.concatenate([frames, matched(frames[-1], self.target)[None]])
+            frames = np.concatenate([frames, self._goals_near(frames[-1])[None]])
         return Draft(frames, dt * (len(frames) - 1), _STRIDES_A_PIECE)
 
     def _along_routes(self) -> Draft:
@@ -173,7 +175,7 @@ class Leg:
         routes.take_detours(self.starts)
         frames = routes.points.transpose(1, 0, 2).copy()
         if self.priced:
-            times = np.linspace(0, self.solution.problem.horizon, len(frames))
+            times = np.linspace(0, self.duration, len(frames))
             places = np.stack([routes.due(t) for t in times])
             frames = routes.at(np.arange(len(self.starts)), places)[0]
         frames[0], frames[-1] = self.starts, routes.goals
@@ -181,7 +183,12 @@ class Leg:
 
     def _routes(self, guess: _Guess) -> Routes:
         body = Body(self.limits.radius, stride_for(guess.paths, self.limits.radius))
-        return Routes(*guess, self.walls, body)
+        return Routes(*guess, self.walls, body, self.roster)
+
+    @property
+    def _points(self) -> Array:
+        """Those of all the formations."""
+        return np.vstack([target for target in self.targets if target is not None])
 
     @property
     def _few(self) -> bool:
@@ -195,25 +202,25 @@ class Leg:
         # A line through the very middle of an obstacle would have no side to pass on.
         aside = 1e-3 * norm(goals - self.starts)[:, None] * self.rng.normal(size=goals.shape)
         lines = np.stack([self.starts, (self.starts + goals + aside) / 2, goals])
-        return _Guess(np.linspace(0, self.solution.problem.horizon, 3), lines, goals)
+        return _Guess(np.linspace(0, self.duration, 3), lines, goals)
 
     @cached_property
     def _flow(self) -> _Guess:
-        """The solution's noise-free paths."""
-        tell, seed = self._stage(0, _SAMPLED), int(self.rng.integers(2**62))
-        paths = self.solution.sample(
-            self.starts, noise=False, seed=seed, observe=lambda k, *_: tell(k / self.solution.steps)
-        )
-        times, flow = (v.detach().to("cpu", torch.float64).numpy() for v in (paths.t, paths.x))
-        if not np.isfinite(flow).all():
-            raise ValueError("the solution's flow is not finite from these starts; see its report")
-        flow[0] = self.starts
+        """The solutions' noise-free paths, on the finest of their clocks."""
+        solutions = [squad.solved(self.number) for squad in self.squads]
+        times, flows = np.array(max((each.clock.times for each in solutions), key=len)), []
+        for done, (solution, rows) in enumerate(zip(solutions, self.roster.rows, strict=True)):
+            tell = self._stage(*(_SAMPLED * (done + k) / len(solutions) for k in (0, 1)))
+            seed = int(self.rng.integers(2**62))
+            flows.append(flow_from(solution, self.starts[rows], times, seed, tell))
+        flow = np.concatenate(flows, 1)
         return _Guess(times, flow, self._goals_near(flow[-1]))
 
     def _goals_near(self, ends: Array) -> Array:
+        groups = [ends[rows] for rows in self.roster.rows]
         if self.exact:
-            return matched(ends, self.target)
-        return choose_goals(ends, self.target, self.walls, self.limits, self.rng)
+            return np.vstack([matched(ends[rows], self._points[rows]) for rows in self.roster.rows])
+        return choose_goals(groups, self.targets, self.walls, self.limits, self.rng)
 
     def _stage(self, first: float, last: float) -> Callable[[float], None]:
         """`tell` for the stage of the work that lies between those two shares."""

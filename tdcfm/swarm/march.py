@@ -11,6 +11,7 @@ from tdcfm.swarm.following import RouteFollower
 from tdcfm.swarm.jams import Efforts
 from tdcfm.swarm.movers import Movers, shifts
 from tdcfm.swarm.routes import Routes
+from tdcfm.swarm.traffic import keeping_right
 from tdcfm.swarm.walls import covered
 
 _REVIEW = 6  # steps between looks at who is stuck
@@ -69,6 +70,8 @@ class March:
         self.follower.trade(self.x, self.room, due, pairs)
         self.follower.advance(self.x, self.room, due)
         wish = capped(self.follower.aim - self.x, stride)
+        if (groups := self.routes.roster.groups).any():
+            wish = keeping_right(self.x, wish, groups, self.body)
         force, planes = wish * self.efforts.now(pairs, wish, self.move)[:, None], [self._planes()]
         if self.movers.obstacles:
             who, dodge = self.movers.dodge(step, self.x, wish, self.follower.left(self.x))

@@ -1,9 +1,8 @@
 """From a solution to paths for bodies that take up room."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,32 +10,32 @@ import torch
 from tqdm import tqdm
 
 from tdcfm.interactions.obstacle import Obstacle
-from tdcfm.problem import Problem
+from tdcfm.problem import Game, Problem
 from tdcfm.solution.solution import Solution
-from tdcfm.support.checks import as_array, as_count
-from tdcfm.support.randomness import seeded
+from tdcfm.support.checks import as_count
+from tdcfm.support.groups import pooled
 from tdcfm.swarm.arrays import Array
 from tdcfm.swarm.curves import joined, peak
 from tdcfm.swarm.flight_files import MOST_PIECES
 from tdcfm.swarm.floor import with_ground
-from tdcfm.swarm.goals import same_points, target_points
 from tdcfm.swarm.leg import Leg
 from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.refusals import check_places
-from tdcfm.swarm.result import SwarmPaths
+from tdcfm.swarm.result import GamePaths, SwarmPaths
+from tdcfm.swarm.roster import Roster
+from tdcfm.swarm.squad import Squad, squads_of
 from tdcfm.swarm.verify import steps_for, verify_lines
 
 if TYPE_CHECKING:
     from scipy.interpolate import PPoly
 
-MAX_BODIES = 10_000
 _PIECES = 12  # of a leg in the open; more would only let it wiggle
 _HALVINGS = 4  # of the step between samples, if straight lines between them are not safe
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
 def plan_swarm(
-    solution: Solution,
+    solution: Solution | Problem | Mapping[str, Solution] | Game,
     starts: Any,
     radius: float,
     max_speed: float | None = None,
@@ -54,9 +53,12 @@ def plan_swarm(
     they can; with `hurry` they go at `max_speed`. The plan takes the time that it needs, past the
     horizon if need be. `progress` shows a bar.
 
-    With `max_acceleration`, `downwash`, `floor` or waypoints, paths are smooth, and at rest at each
-    end and waypoint. To each other, bodies are `downwash` times as tall as they are wide. Their
-    centres may rest at the height `floor`, and never go below it.
+    With `max_acceleration`, `downwash`, `floor`, waypoints or momentum, paths are smooth, and at
+    rest at each end and waypoint. To each other, bodies are `downwash` times as tall as they are
+    wide. Their centres may rest at the height `floor`, and never go below it.
+
+    The groups of a game take `starts` by name, and each goes to its own target. A problem or a game
+    may stand in place of its solution: then only as much is solved as the plan needs.
 
     Raises `ValueError` for a job that cannot be done, and `RuntimeError` rather than return
     a plan that it cannot verify.
@@ -68,35 +70,36 @@ def plan_swarm(
     >>> paths.summary.goals_filled, paths.summary.closest_approach > 0.8
     (3, True)
     """
-    problem = solution.problem
-    x = _checked_starts(starts, problem)
-    limits = SafetyLimits.checked(problem.dim, radius, max_speed, max_acceleration, downwash, floor)
+    rng = np.random.default_rng(as_count(seed, "seed", least=0))
+    squads = squads_of(solution, starts, seed, progress)
+    roster = Roster({squad.name: len(squad.starts) for squad in squads})
+    x, problem = np.vstack([squad.starts for squad in squads]), squads[0].problem
+    limits = SafetyLimits.checked(x.shape[1], radius, max_speed, max_acceleration, downwash, floor)
     if hurry and max_speed is None:
         raise ValueError("hurry=True needs a max_speed to hurry at")
     smooth = bool(problem.waypoints) or limits != SafetyLimits(limits.radius, limits.speed)
-    rng = np.random.default_rng(as_count(seed, "seed", least=0))
-    with seeded(seed):
-        targets = [target_points(problem, end, len(x)) for end in problem.constraints[1:]]
+    smooth |= any(squad.problem.dynamics.positions for squad in squads)
     # A show must draw its formations as they are given; a fleet may make room at its goals.
-    show = smooth and (problem.dim == 3 or bool(problem.waypoints))
-    exact = [show and len(target) == len(x) for target in targets]
-    walls = with_ground(problem.walls, np.vstack([x, *targets]), limits)
-    check_places(x, "starts", limits, walls)
-    for end, target, formation in zip(problem.constraints[1:], targets, exact, strict=True):
-        if formation:
-            check_places(target, end.name, limits, [wall for wall in walls if not wall.motion])
+    show, count = smooth and (x.shape[1] == 3 or bool(problem.waypoints)), len(squads[0].targets)
+    walls = _walls(squads, limits)
+    check_places(x, "starts", roster, limits, walls)
+    for k, end in enumerate(problem.constraints[1:]):
+        if show and all(squad.is_formation(k) for squad in squads):
+            formation = np.vstack([squad.targets[k] for squad in squads])  # type: ignore[misc]
+            check_places(formation, end.name, roster, limits, [w for w in walls if not w.motion])
 
-    with tqdm(None, "planning", len(targets), False, bar_format=_BAR, disable=not progress) as bar:
+    with tqdm(None, "planning", count, False, bar_format=_BAR, disable=not progress) as bar:
 
         def leg(k: int, starts: Array, began: float) -> Leg:
             def tell(share: float) -> None:
                 bar.update(max(k + min(share, 1) - bar.n, 0))
 
-            job = solution.legs[k], starts, targets[k], exact[k]
-            return Leg(*job, limits, _later(walls, began), hurry, rng, tell)
+            later = _later(walls, began)
+            return Leg(squads, k, starts, roster, limits, later, hurry, show, rng, tell)
 
         if smooth:
-            legs = _smooth_legs(leg, x, targets)
+            holds = [all(squad.holds(k) for squad in squads) for k in range(count)]
+            legs = _smooth_legs(leg, x, holds)
             curves, arrivals = joined(legs), np.cumsum([part.x[-1] for part in legs])
             t, frames = _samples(curves, arrivals, limits, walls)
         else:
@@ -108,20 +111,21 @@ def plan_swarm(
             f"{problem.horizon:g}. Its summary has the time of each arrival.",
             stacklevel=2,
         )
-    goals = targets[-1] if len(targets[-1]) == len(x) else frames[-1]
-    ending = goals, tuple(arrivals.tolist()), problem.horizon
-    return SwarmPaths(torch.from_numpy(t), torch.from_numpy(frames), curves, limits, walls, *ending)
+    goals = frames[-1].copy()
+    for squad, rows in zip(squads, roster.rows, strict=True):
+        if squad.is_formation(-1):
+            goals[rows] = squad.targets[-1]
+    kind, groups = (GamePaths, roster.sizes) if squads[0].name else (SwarmPaths, {})
+    ending = limits, walls, goals, tuple(arrivals.tolist()), problem.horizon
+    return kind(torch.from_numpy(t), torch.from_numpy(frames), curves, *ending, groups=groups)
 
 
-def _checked_starts(starts: Any, problem: Problem) -> Array:
-    if problem.dim not in (2, 3):
-        raise ValueError(f"swarms move in 2 or 3 dimensions, and this problem has {problem.dim}")
-    x = as_array(starts, "starts")
-    if x.ndim != 2 or x.shape[1] != problem.dim or not len(x):
-        raise ValueError(f"starts must have shape (n, {problem.dim}), not {tuple(x.shape)}")
-    if len(x) > MAX_BODIES:
-        raise ValueError(f"{len(x):,} bodies are past the limit of {MAX_BODIES:,}; plan for fewer")
-    return x.numpy()
+def _walls(squads: list[Squad], limits: SafetyLimits) -> list[Obstacle]:
+    """Those of every group, on which bodies may stand where their top is the floor."""
+    obstacles = pooled([squad.problem.spatial_obstacles for squad in squads])
+    walls = [obstacle for obstacle in obstacles if obstacle.is_wall(squads[0].problem.horizon)]
+    places = [x for squad in squads for x in (squad.starts, *squad.targets) if x is not None]
+    return with_ground(walls, np.vstack(places), limits)
 
 
 def _later(walls: Sequence[Obstacle], began: float) -> list[Obstacle]:
@@ -130,12 +134,11 @@ def _later(walls: Sequence[Obstacle], began: float) -> list[Obstacle]:
 
 
 def _smooth_legs(
-    leg: Callable[[int, Array, float], Leg], x: Array, targets: list[Array]
+    leg: Callable[[int, Array, float], Leg], x: Array, holds: list[bool]
 ) -> list["PPoly"]:
     """The curves of each leg. They share the pieces that a drone can hold; a hold takes one."""
-    holds = [same_points(*ends) for ends in pairwise([x, *targets])]
     legs, began, left = [], 0.0, MOST_PIECES
-    for k in range(len(targets)):
+    for k in range(len(holds)):
         share = (left - sum(holds[k + 1 :])) // (1 + holds[k + 1 :].count(False))
         curves = leg(k, x, began).curves(min(max(share, 1), _PIECES))
         x, began, left = curves(curves.x[-1]), began + curves.x[-1], left - (len(curves.x) - 1)

@@ -1,7 +1,7 @@
 """A swarm's plan: its paths, its figures, and its files for flight."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
@@ -12,9 +12,10 @@ import numpy as np
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.solution.paths import Paths
 from tdcfm.swarm.arrays import Array, near_misses, norm
-from tdcfm.swarm.curves import peak
+from tdcfm.swarm.curves import peak, piecewise
 from tdcfm.swarm.flight_files import write_crazyswarm, write_skybrush
 from tdcfm.swarm.limits import SafetyLimits
+from tdcfm.swarm.roster import Roster
 
 if TYPE_CHECKING:
     from scipy.interpolate import PPoly
@@ -75,6 +76,8 @@ class SwarmPaths(Paths):
         t, x = self.t.numpy(), self.x.numpy()
         speed = float((norm(np.diff(x, axis=0)) / np.diff(t)[:, None]).max())
         delay = self.arrivals[-1] - self.horizon
+        groups = Roster(self.groups or {"": x.shape[1]}).rows
+        misses = np.hstack([KDTree(x[-1, rows]).query(self.goals[rows])[0] for rows in groups])
         return SwarmSummary(
             bodies=x.shape[1],
             makespan=self.arrivals[-1],
@@ -82,7 +85,7 @@ class SwarmPaths(Paths):
             closest_approach=_closest_approach(self.limits.squashed(x)),
             peak_speed=speed if self.curves is None else peak(self.curves, 1),
             peak_acceleration=None if self.curves is None else peak(self.curves, 2),
-            goals_filled=int((KDTree(x[-1]).query(self.goals)[0] <= self.limits.radius).sum()),
+            goals_filled=int((misses <= self.limits.radius).sum()),
             arrivals=self.arrivals,
         )
 
@@ -106,6 +109,24 @@ class SwarmPaths(Paths):
         if self.curves is None:
             raise ValueError("drones cannot fly a plan with corners; plan with a max_acceleration")
         return self.curves
+
+
+class GamePaths(SwarmPaths, Mapping[str, SwarmPaths]):
+    """The plan of all a game's bodies, in the order of the starts. `paths[name]` is one group's."""
+
+    def __getitem__(self, name: str) -> SwarmPaths:
+        rows = dict(zip(self.groups, Roster(self.groups).rows, strict=True))[name]
+        curves = (
+            None if self.curves is None else piecewise(self.curves.c[:, :, rows], self.curves.x)
+        )
+        ending = self.limits, self.walls, self.goals[rows], self.arrivals, self.horizon
+        return SwarmPaths(self.t, self.x[:, rows], curves, *ending)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.groups)
+
+    def __len__(self) -> int:
+        return len(self.groups)
 
 
 def _closest_approach(x: Array) -> float:

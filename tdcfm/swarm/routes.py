@@ -6,6 +6,7 @@ from tdcfm.swarm.arrays import TINY, Array, Index, Mask, capped, norm, unit
 from tdcfm.swarm.body import Body
 from tdcfm.swarm.detours import DetourFinder
 from tdcfm.swarm.refusals import no_way
+from tdcfm.swarm.roster import Roster
 from tdcfm.swarm.walls import Walls, covered
 
 _RELAYINGS = 4  # of a route whose points easing has torn apart
@@ -18,9 +19,11 @@ class Routes:
     A place on a route is the share of its length that lies behind, from 0 to 1.
     """
 
-    def __init__(self, times: Array, flow: Array, goals: Array, walls: Walls, body: Body) -> None:
+    def __init__(
+        self, times: Array, flow: Array, goals: Array, walls: Walls, body: Body, roster: Roster
+    ) -> None:
         """Take the flow's paths (steps + 1, n, d), which pass at `times`, to `goals` (n, d)."""
-        self.goals, self.walls, self.body = goals.copy(), walls, body
+        self.goals, self.walls, self.body, self.roster = goals.copy(), walls, body, roster
         visited = np.concatenate([flow.min(0), flow.max(0), goals])
         self._detours = DetourFinder(walls, visited.min(0), visited.max(0), body.radius)
         gone = _distance_gone(flow)
@@ -44,9 +47,10 @@ class Routes:
         Their goals were chosen for ways that are closed, so they are assigned afresh.
         """
         rows = self.blocked
-        self.goals[rows] = self._detours.rematched(starts[rows], self.goals[rows])
+        for own in (np.intersect1d(rows, group) for group in self.roster.rows):
+            self.goals[own] = self._detours.rematched(starts[own], self.goals[own])
         for row in rows[self.find_again(rows, starts[rows])][:1]:
-            raise no_way(row, starts, self.body.radius)
+            raise no_way(row, starts, self.roster, self.body.radius)
 
     def due(self, t: float) -> Array:
         """The place (n,) that the flow has reached on each route at time t."""
