@@ -14,6 +14,7 @@ import torch
 import tdcfm
 from tdcfm.cli import main, solving
 from tdcfm.storage import fingerprint
+from tdcfm.support.groups import by_name
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 PROBLEM = """
@@ -228,7 +229,5 @@ def test_a_failure_to_draw_costs_neither_solution_nor_report(capsys):
 def test_the_example_files_read():
     for file in EXAMPLES.rglob("*.toml"):
         job = solving._job(str(file), {})
-        assert (
-            job.problem.dim == (3 if file.parent.name == "show" else 2)
-            and job.solver().device == "cpu"
-        )
+        dims = {problem.positions for problem in by_name(job.problem).values()}
+        assert dims == {3 if file.parent.name == "show" else 2} and job.solver().device == "cpu"

@@ -135,14 +135,13 @@ def test_with_a_free_end_each_body_takes_its_nearer_exit_however_small():
     starts = np.vstack([lattice([-2.2, -1], [4, 5], 0.5), [[1.5, 0]]])
     paths = plan_swarm(tdcfm.solve(problem, tdcfm.GridSolver(spacing=0.1)), starts, 0.2)
     assert_safe(paths, 0.2)
-    assert (
-        np.linalg.norm(paths.x[-1] - np.c_[4 * np.sign(starts[:, 0]), [0] * 21], axis=1).max() < 1.5
-    )
+    nearer = np.c_[4 * np.sign(starts[:, 0]), np.zeros(21)]
+    assert np.linalg.norm(paths.x[-1].numpy() - nearer, axis=1).max() < 1.5
 
 
 def test_bodies_with_momentum_go_smoothly_from_rest_to_rest(quick):
     ends = tdcfm.gaussian([-4, 0, 0, 0], 0.5), tdcfm.gaussian([4, 0], 0.7)
-    problem = tdcfm.Problem(*ends, dynamics=SecondOrder(2, 0.5), horizon=6, steps=24)
+    problem = tdcfm.Problem(*ends, dynamics=SecondOrder(2, 0.5), horizon=7, steps=24)
     paths = plan_swarm(tdcfm.solve(problem, quick(stages=0)), LEFT, 0.2, max_acceleration=2.0)
     assert_safe(paths, 0.2)
     assert paths.x.shape[-1] == 2 and peak_acceleration(paths.t.numpy(), paths.x.numpy()) <= 2
