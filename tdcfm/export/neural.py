@@ -1,12 +1,15 @@
 """A net's drift, for a tracer."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from tdcfm.density.population import Population
+from tdcfm.export.crowds import traceable_problem
 from tdcfm.export.obstacles import TraceableFilter, traceable_obstacle
 from tdcfm.export.tracing import Drift
 from tdcfm.interactions import Obstacle
+from tdcfm.interactions.braking import BrakingFilter
 from tdcfm.interactions.safety import SafetyFilter
 from tdcfm.solvers.fbsde.policy import NeuralPolicy
 from tdcfm.storage.tree import arguments_of
@@ -14,7 +17,8 @@ from tdcfm.storage.tree import arguments_of
 
 def neural_drift(policy: NeuralPolicy, backward: bool) -> Drift:
     """The drift in one direction, at forward time."""
-    traceable = _TraceablePolicy(**arguments_of(policy))
+    problem = traceable_problem(policy.problem)
+    traceable = _TraceablePolicy(**arguments_of(policy) | {"problem": problem})
     return lambda t, x: traceable.drift(t, x, backward)
 
 
@@ -32,5 +36,12 @@ class _TraceablePolicy(NeuralPolicy):
 
     @cached_property
     def _filters(self) -> tuple[SafetyFilter, SafetyFilter]:
-        forward, backward = map(TraceableFilter.of, super()._filters)
+        forward, backward = map(_traceable_filter, super()._filters)
         return forward, backward
+
+
+def _traceable_filter(safety: SafetyFilter) -> SafetyFilter:
+    traceable = TraceableFilter.of(safety)
+    if isinstance(safety, BrakingFilter):  # a fast agent brakes far from the wall, so all are asked
+        return replace(safety, obstacles=traceable.obstacles)
+    return traceable

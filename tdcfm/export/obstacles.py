@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tdcfm.export.tracing import interpolate, update_rows
 from tdcfm.geometry import Shape
+from tdcfm.geometry.cylinder import Cylinder
 from tdcfm.geometry.outline import EdgeIndex
 from tdcfm.geometry.polygon import Outlined
 from tdcfm.geometry.shape import Complement, Union, dot, length
@@ -67,6 +68,8 @@ def _tabulated(obstacle: Obstacle, clock: Clock) -> Callable[[Any], Tensor]:
 def _traceable(shape: Shape) -> Shape:
     if isinstance(shape, Union):
         return replace(shape, parts=tuple(map(_traceable, shape.parts)))
+    if isinstance(shape, Cylinder):
+        return replace(shape, base=_traceable(shape.base))
     if isinstance(shape, Complement | MappedShape | Widened):
         return replace(shape, shape=_traceable(shape.shape))
     return _IndexedOutline(shape.edges) if isinstance(shape, Outlined) else shape
