@@ -113,7 +113,7 @@ def test_far_exits_are_found_and_shared_as_the_noise_has_it():
     found = solution.marginals[-1].sample(4000)
     assert float((found < 0).double().mean()) == pytest.approx(left / (left + right), abs=0.03)
     ends = solution.sample(2000, seed=0).x[-1]
-    assert float((ends < 0).double().mean()) == pytest.approx(left / (left + right), abs=0.12)
+    assert float((ends < 0).double().mean()) == pytest.approx(left / (left + right), abs=0.1)
     assert float(cost(ends).mean()) < 1
 
 

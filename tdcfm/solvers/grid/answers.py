@@ -12,9 +12,8 @@ from tdcfm.solution.equilibrium import among
 from tdcfm.solvers.grid.bridge import Bridge, Guess, quotient
 from tdcfm.solvers.grid.chain import Chain
 from tdcfm.solvers.grid.crowd import MeshMarginal
-from tdcfm.solvers.grid.diffusion import padded
 from tdcfm.solvers.grid.ends import log_total
-from tdcfm.solvers.grid.mesh import NOTHING, Array, alive
+from tdcfm.solvers.grid.mesh import Array
 from tdcfm.solvers.grid.policy import GridPolicy
 from tdcfm.solvers.grid.reader import Reader
 from tdcfm.solvers.grid.refinement import balanced
@@ -48,7 +47,7 @@ def policy_of(
     exact = bridge
     if not is_pinned:
         exact = Bridge.of(Chain(problem, chain.layout), bridge.start, field, bridge.end)
-    wary, wary_end = exact, _wary_end(exact) if chain.has_terminal_cost else None
+    wary, wary_end = exact, _wary_end(bridge) if chain.has_terminal_cost else None
     is_risky = any(wall.weight for wall in problem.walls)
     if chain.has_terminal_cost and (is_risky or wary_end is not None):
         wary = Bridge(exact.chain.wary(steps), field, extend=True)
@@ -76,19 +75,9 @@ def policy_of(
 
 
 def _wary_end(bridge: Bridge) -> Array | None:
-    """Minus a terminal cost's mean over the last step's noise, if that is noticeably different.
-
-    Exact paths stop just inside an exit. Gaussian steps that copy them would often end outside.
-    """
-    chain, held = bridge.chain, alive(bridge.end)
-    diffusion, logs = chain.everywhere(chain.layout.steps - 1), []
-    for values in (1 - np.minimum(bridge.end, 0), 1):
-        log = padded(np.where(held, np.log(values), NOTHING))
-        for axis in range(chain.mesh.dim):
-            log = diffusion.along(axis, log, chain.widths[-1])
-        logs.append(log[:-2])
-    end = np.where(held, 1 - np.exp(np.where(held, logs[0] - logs[1], 0)), NOTHING)
-    mass, excess = bridge.mass(chain.layout.steps), end - bridge.end
+    """Y for noisy agents at a terminal cost, if it is noticeably different."""
+    end = bridge.chain.wary_terminal_y(bridge.end)
+    mass, excess = bridge.mass(bridge.chain.layout.steps), end - bridge.end
     return end if mass @ np.abs(excess - mass @ excess) > _NOTICEABLE else None
 
 

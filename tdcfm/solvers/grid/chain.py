@@ -142,6 +142,20 @@ class Chain:
         y = y if field is None else y - field[-1, 0]
         return np.where(alive(y), y - maximum(y, parts, np.arange(parts.max() + 1))[parts], NOTHING)
 
+    def wary_terminal_y(self, y: Array) -> Array:
+        """The same, with the cost's mean over the last step's noise in place of the cost.
+
+        Exact paths stop just inside an exit. Gaussian steps that copy them would often end outside.
+        """
+        held, diffusion, logs = alive(y), self.everywhere(self.layout.steps - 1), []
+        cost = self._end_cost(self._nobody, of_logs=True) - self._fixed_end_cost - y
+        for values in (1 + cost.clip(0), 1):
+            log = padded(np.where(held, np.log(values), NOTHING))
+            for axis in range(self.mesh.dim):
+                log = diffusion.along(axis, log, self.widths[-1])
+            logs.append(log[:-2])
+        return np.where(held, 1 - np.exp(np.where(held, logs[0] - logs[1], 0)), NOTHING)
+
     def blank_field(self) -> Array:
         channels = 1 + self.problem.dynamics.has_drift * self.mesh.dim
         return np.zeros((self.layout.steps + 1, channels, self.mesh.size), np.float32)
@@ -176,11 +190,13 @@ class Chain:
         fall = slope * lengths + _LEDGE * (lengths > 0) * (not self.layout.blurred_ends)
         return np.where(self.domain.open, np.fmax(potential[nearest] - fall, NOTHING), NOTHING)
 
-    def _end_cost(self, crowd: Population) -> Array:
+    def _end_cost(self, crowd: Population, of_logs: bool = False) -> Array:
         """The terminal cost at each node, in nats."""
         problem, heat = self.problem, self.layout.temperature
         end = problem.constraints[-1]
-        return -cell_means(self.mesh, lambda x: log_attraction(problem, end, x, crowd) / heat)
+        return -cell_means(
+            self.mesh, lambda x: log_attraction(problem, end, x, crowd) / heat, of_logs
+        )
 
     @cached_property
     def _fixed_end_cost(self) -> Array:

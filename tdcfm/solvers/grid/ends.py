@@ -141,8 +141,8 @@ def log_attraction(problem: Problem, end: Constraint, x: Tensor, crowd: Populati
     return share * _log_density(end, x)
 
 
-def cell_means(mesh: Mesh, log_of: Callable[[Tensor], Array]) -> Array:
-    """A logarithm at the nodes; where it jumps, that of the mean over the cell."""
+def cell_means(mesh: Mesh, log_of: Callable[[Tensor], Array], of_logs: bool = False) -> Array:
+    """A logarithm at the nodes; where it jumps, that of the cell's mean, or the mean `of_logs`."""
     from scipy.ndimage import laplace
     from scipy.special import logsumexp
 
@@ -151,7 +151,7 @@ def cell_means(mesh: Mesh, log_of: Callable[[Tensor], Array]) -> Array:
     (rough,) = (np.abs(bends[(slice(1, -1),) * mesh.dim]).ravel() > 1).nonzero()
     if 0 < len(rough) < mesh.size / 4:  # edges are thin
         within = log_of(torch.from_numpy(mesh.subcells(rough))).reshape(len(rough), -1)
-        values[rough] = logsumexp(within, 1) - math.log(within.shape[1])
+        values[rough] = within.mean(1) if of_logs else logsumexp(within, 1, 1 / within.shape[1])
     return values
 
 

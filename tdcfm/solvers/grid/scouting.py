@@ -24,6 +24,7 @@ _SCOUTS = 12  # starts that stand for all
 _FARTHEST = 500.0  # deviations of the noise: a straight way that long costs 125,000 nats
 _UNLIKELY = 12.0  # nats dearer than the best end
 _DETOUR = 2.0  # times the best way: so far may walls, other costs and the crowd send an agent
+_SMALL_DETOUR = 0.02  # of a journey: as a width, it adds about 3% to the effort
 _RIVALS = 0.01  # the share of a cloud that marks the next best ends
 
 
@@ -75,10 +76,11 @@ def scout(problem: Problem, starts: PointCloud, variance: float) -> PointCloud:
     return PointCloud(end, points, np.full(len(points), 1 / len(points)))
 
 
-def well_width(problem: Problem, cloud: PointCloud, variance: float) -> float:
-    """The deviation of the wells that the crowd ends in, whether their sides are smooth or sheer.
+def finest_width(problem: Problem, cloud: PointCloud, variance: float, length: float) -> float:
+    """The deviation of the wells that a crowd ends in, or of its layer along a sheer edge.
 
-    It is a quarter of the way across, between the places that are 2 nats dearer.
+    Both are read where the cost has risen by 2 nats. Steps must end well clear of an edge, but
+    that detour counts for little once it is small beside the journey's `length`.
     """
     x, crowd = cloud.points[:256], even_crowd(cloud.points, problem.dtype)
     lengths = math.sqrt(variance) * np.geomspace(1e-3, 2, 64)
@@ -87,9 +89,14 @@ def well_width(problem: Problem, cloud: PointCloud, variance: float) -> float:
         log_attraction(problem, cloud.end, torch.from_numpy(y.reshape(-1, problem.dim)), crowd)
         for y in (x, x + moves[..., None, :])
     )
-    dearer = beside.reshape(*moves.shape[:3], -1) < level - 2
-    reach = np.where(dearer, lengths[:, None, None], lengths[-1]).min(1)
-    return float(np.median(reach.sum(0).min(0))) / 4
+    rise = level - beside.reshape(*moves.shape[:3], -1)
+
+    def reach(rise: Array) -> Array:
+        return np.asarray(np.where(rise > 2, lengths[:, None, None], lengths[-1]).min(0))
+
+    well = np.median((reach(rise[0]) + reach(rise[1])).min(0)) / 4
+    layer = np.median(reach(rise.mean(0)).min(0)) / 2
+    return float(min(well, max(layer, _SMALL_DETOUR * length)))
 
 
 def _drifted(problem: Problem, x: Array) -> Array:

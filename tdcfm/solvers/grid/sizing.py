@@ -20,6 +20,7 @@ _ENOUGH_STEPS = 2500  # for a target that no clock resolves: its points, its wal
 _NOISES_OF_DETAIL = 3.0  # step noises: the last of them then adds 5% to a mode's deviation
 _CHEAP, _DEAR = 2e6, 2.5e7  # nodes times instants: refine up to the first, coarsen past the second
 _DEAREST = 1e8  # the same, past which sigma is raised
+_FREE = 1e7  # the same, past which steps are joined on the way to a free end, which asks for many
 _AISLES = 1.6e7  # the same, past which a map of cells gets as few nodes as its aisles allow
 _FEWEST_STEPS = 24
 _STIFFEST = 1e4  # the ends' variance over the noise's, up to which the iteration converges
@@ -142,7 +143,8 @@ def finest_layout(
     """Fields at the clock's own steps, unless the mesh is too coarse to resolve a step's noise."""
     clock, total = problem.clock(steps), temperature * survey.variance
     least, longest = (LEAST_WIDTH * mesh.spacing) ** 2, _LONGEST * mesh.spacing
-    thrifty = 0.0 if problem.steps else total * mesh.size / (2 * _DEAR)
+    work = 2 * _DEAR if problem.is_pinned else _FREE
+    thrifty = 0.0 if problem.steps else total * mesh.size / work
     usual = min(thrifty, longest**2, longest * total / (survey.length + longest))
     variance = tuple(temperature * v for v in clock.variance)
     times, variance = merged(tuple(clock.times), variance, least, usual)

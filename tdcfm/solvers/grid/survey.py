@@ -14,7 +14,7 @@ from tdcfm.problem import Problem
 from tdcfm.solvers.grid.domain import Domain, enclosure
 from tdcfm.solvers.grid.ends import SURVEY_DRAWS, PointCloud, Unreachable, stranded
 from tdcfm.solvers.grid.mesh import Array, Mesh
-from tdcfm.solvers.grid.scouting import scout, well_width
+from tdcfm.solvers.grid.scouting import finest_width, scout
 
 _FIRST_NODES, _SEARCHED_NODES, _MOST_NODES = 20_000, 320_000, 2_500_000
 _WIDEST = 8.0  # times the ends' box, in search of a way round walls of unknown extent
@@ -79,7 +79,11 @@ def survey(problem: Problem, variance: float, before: Survey | None = None) -> S
         high = origin + cell * np.ceil((high - origin) / cell - 1e-6)
         if all(wall.shape is cells for wall in problem.walls):  # no passage is under a cell wide
             half_width = max(half_width, cell / 2 - max(wall.clearance for wall in problem.walls))
-    detail, berth = _detail(problem, ends[1], spreads[1], variance), _berth(problem, ends[1])
+    if target.is_hard:
+        detail = _detail(ends[1], spreads[1])
+    else:
+        detail = finest_width(problem, ends[1], variance, length)
+    berth = _berth(problem, ends[1])
     return Survey(low, high, pad, length, half_width, spreads, variance, ends, cell, detail, berth)
 
 
@@ -123,10 +127,8 @@ def _without_outliers(cloud: PointCloud, low: Array, high: Array) -> PointCloud:
     return cloud.only(~outside)
 
 
-def _detail(problem: Problem, cloud: PointCloud, spread: float, variance: float) -> float:
+def _detail(cloud: PointCloud, spread: float) -> float:
     """The width of an end's finest structure: the gap between atoms, or a mode's deviation."""
-    if not cloud.end.is_hard:
-        return well_width(problem, cloud, variance)
     marginal, x = cloud.end.marginal, torch.from_numpy(cloud.points[:256])
     if cloud.end.atoms is not None:
         return cloud.end.atoms.spacing
@@ -146,7 +148,7 @@ def _berth(problem: Problem, cloud: PointCloud) -> float:
     """How far from walls to keep out of every atom of an end stays, or most of its density."""
     x = torch.from_numpy(cloud.points).to(problem.dtype)
     distances = problem.free_space.keep_out.distance(cloud.end.time, x).sort().values
-    share = _CROWDED if cloud.end.is_hard else 0.5  # scouts do not know that noise shuns walls
+    share = _CROWDED * (1 if cloud.end.is_hard else 2)  # scouts do not know that noise shuns walls
     return max(float(distances[0 if cloud.is_atomic else int(share * len(x))]), 0.0)
 
 
