@@ -146,3 +146,11 @@ def test_bodies_with_momentum_go_smoothly_from_rest_to_rest(quick):
     assert_safe(paths, 0.2)
     assert paths.x.shape[-1] == 2 and peak_acceleration(paths.t.numpy(), paths.x.numpy()) <= 2
     assert (paths.x[-1].mean(0) - torch.tensor([4, 0])).norm() < 0.7
+
+
+def test_lanes_that_the_flows_have_formed_on_the_left_are_kept():
+    up, down = LEFT + np.array([0, 0.6]), RIGHT - np.array([0, 0.6])
+    solutions = {"east": scripted(up, up + np.array([8.5, 0]))}
+    solutions["west"] = scripted(down, down - np.array([8.5, 0]))
+    paths = plan_swarm(solutions, {"east": up, "west": down}, 0.2)
+    assert np.ptp(paths.x[..., 1].numpy(), axis=0).max() < 0.02

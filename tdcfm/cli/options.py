@@ -1,6 +1,7 @@
 """Arguments that several commands share, and what is done with them."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -92,6 +93,21 @@ def load_run(run: Path, backward: bool = False, group: str | None = None) -> Any
             raise ValueError(f"there is no group {group!r}: choose from {listed(solved)}")
         solved = solved[group]
     return turned(solved) if backward else solved
+
+
+def without_autograd(solved: Any) -> AbstractContextManager[None]:
+    """Inference mode, unless a net's fields need autograd. On a grid it saves a fifth of the time.
+
+    What a solution caches there can never carry gradients, so this is only for commands.
+    """
+    import torch
+
+    from tdcfm.support.groups import by_name
+
+    legs = [leg for solution in by_name(solved).values() for leg in solution.legs]
+    return (
+        nullcontext() if any(leg.policy.differentiable for leg in legs) else torch.inference_mode()
+    )
 
 
 def turned(solved: Any) -> Any:

@@ -39,6 +39,8 @@ class Painter:
 @contextmanager
 def painter() -> Iterator[Painter]:
     """A painter that ends with the block, whatever happens in it."""
+    # Unlike torch's, NumPy's threads are counted as it loads, and would stall beside the painter.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with subprocess.Popen(
         [sys.executable, "-c", _PROGRAM, *sys.path],
         stdin=subprocess.PIPE,
@@ -59,11 +61,13 @@ def serve() -> None:
     import torch
 
     from tdcfm import load, plot
+    from tdcfm.cli.options import without_autograd
 
     for module in _LOADED_ON_USE:
         import_module(module)
     for line in sys.stdin:
         solution, folder, threads = json.loads(line)
         torch.set_num_threads(threads)
-        print(json.dumps([file.name for file in plot.save_all(load(solution), folder)]), flush=True)
+        with without_autograd(solved := load(solution)):
+            print(json.dumps([file.name for file in plot.save_all(solved, folder)]), flush=True)
     os._exit(0)  # the command is waiting, and unloading torch takes long

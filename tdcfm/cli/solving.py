@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 import tdcfm
-from tdcfm.cli.options import BAD_INPUT, NOT_CONVERGED, FileSeed, Overwrite, given, tell_tables
+from tdcfm.cli.options import (
+    BAD_INPUT,
+    NOT_CONVERGED,
+    FileSeed,
+    Overwrite,
+    given,
+    tell_tables,
+    without_autograd,
+)
 from tdcfm.cli.painter import Painter, painter
 
 if TYPE_CHECKING:
@@ -110,7 +118,8 @@ def _write(
         artist.begin(folder.solution, out, max(1, threads // 2))
         torch.set_num_threads(threads - threads // 2)
     try:
-        report = solution.report()
+        with without_autograd(solution):
+            report = solution.report()
     finally:
         torch.set_num_threads(threads)
     folder.keep_report(report)

@@ -38,7 +38,8 @@ class EdgeIndex:
     def nearest(self, points: Array) -> Array:
         """The row of the edge that is nearest to each of `points` (n, 2)."""
         low, side = self._square
-        place = np.nan_to_num((points - low) / side, nan=0.5, posinf=0.5, neginf=0.5)
+        place = (points - low) / side
+        place[~np.isfinite(place)] = 0.5
         outside = np.maximum(*abs(place - 0.5).T) > 0.5
         if self.width >= 1e9 or not outside.any():
             return self._in_chunks(points, place)

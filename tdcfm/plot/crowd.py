@@ -1,5 +1,6 @@
 """Pictures of agents: the problem, the paths, and the crowd at the end."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -90,13 +91,15 @@ def draw_paths(
     for panel, (heading, crowds) in zip(panels, shown.items(), strict=True):
         draw_cost(panel, view)
         draw_obstacles(panel, view)
-        for name, each in crowds.items():
+        if view.is_game:
+            _draw_groups(panel, view, crowds, radius)
+        for each in () if view.is_game else crowds.values():
             t, points = array(each.t), view.place(each.t, each.x)
-            own = view.colour(name) if view.is_game else None
-            lines = _draw_lines(panel, t, points, own)
-            for end in (-1,) if own else (0, -1):
-                colour = own or (SOURCE if t[end] == t.min() else TARGET)
-                draw_bodies(panel, view, points[end], colour, radius)
+            lines = _draw_by_time(panel, t, points)
+            for end in (0, -1):
+                draw_bodies(
+                    panel, view, points[end], SOURCE if t[end] == t.min() else TARGET, radius
+                )
         draw_ends(panel, view, slice(1, -1), alpha=0.3)
         title(panel, "" if view.is_game else heading)
     if view.is_game:
@@ -164,18 +167,35 @@ def draw_bodies(ax: Any, view: View, points: np.ndarray, colour: str, radius: fl
     return ax.add_collection(discs, autolim=False)
 
 
-def _draw_lines(ax: Any, t: np.ndarray, points: np.ndarray, colour: str | None) -> Any:
-    """In one `colour`, or by time in a few pieces, which draws far faster than a piece a step."""
-    points = points[:, :: 1 + points[..., 0].size // MOST_CORNERS]
+def _draw_groups(ax: Any, view: View, crowds: Crowds, radius: float | None) -> None:
+    """The paths in a random order, so that no group hides another, and the bodies at their ends."""
+    drawn = []
+    for name, each in crowds.items():
+        points, colour = view.place(each.t, each.x), view.colour(name)
+        drawn += [(path, colour) for path in _thinned(points).swapaxes(0, 1)]
+        draw_bodies(ax, view, points[-1], colour, radius)
+    lines, colours = zip(
+        *(drawn[k] for k in np.random.default_rng(0).permutation(len(drawn))), strict=True
+    )
+    _draw_lines(ax, lines, len(lines), colors=colours)
+
+
+def _draw_by_time(ax: Any, t: np.ndarray, points: np.ndarray) -> Any:
+    """Each path in a few pieces of one colour, which draws far faster than a piece a step."""
+    points = _thinned(points)
     cuts = np.unique(np.linspace(0, len(t) - 1, COLOUR_BANDS + 1).astype(int))
     bands = list(zip(cuts[:-1], cuts[1:] + 1, strict=True))
     pieces = [piece for first, last in bands for piece in points[first:last].swapaxes(0, 1)]
-    lines = (Line3DCollection if points.shape[-1] == 3 else LineCollection)(
-        pieces, cmap=TIME_COLOURS, norm=Normalize(t.min(), t.max()), linewidths=0.7, zorder=3,
-        alpha=float(np.clip((36 if colour else 60) / points.shape[1], 0.15, 0.9)),
-    )  # fmt: skip
-    if colour:
-        lines.set_color(colour)
-    else:
-        lines.set_array(np.repeat([t[first:last].mean() for first, last in bands], points.shape[1]))
-    return ax.add_collection(lines, autolim=False)
+    times = np.repeat([t[first:last].mean() for first, last in bands], points.shape[1])
+    shades = {"array": times, "cmap": TIME_COLOURS, "norm": Normalize(t.min(), t.max())}
+    return _draw_lines(ax, pieces, points.shape[1], **shades)
+
+
+def _thinned(points: np.ndarray) -> np.ndarray:
+    return points[:, :: 1 + points[..., 0].size // MOST_CORNERS]
+
+
+def _draw_lines(ax: Any, pieces: Sequence[np.ndarray], agents: int, **style: Any) -> Any:
+    kind = Line3DCollection if pieces[0].shape[-1] == 3 else LineCollection
+    alpha = float(np.clip(60 / agents, 0.15, 0.9))
+    return ax.add_collection(kind(pieces, lw=0.7, zorder=3, alpha=alpha, **style), autolim=False)

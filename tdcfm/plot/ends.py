@@ -13,7 +13,7 @@ from tdcfm.plot.view import END_POINTS, NUMBERS_AT_ONCE, SOURCE, TARGET, WAYPOIN
 Mark = tuple[str, dict[str, Any]]  # a legend's text, and its style
 
 FEW_POINTS = 256  # of an end, which are then drawn larger
-OUTLINED = 200  # points of a group's target or waypoint, which others must show through
+SOLID_POINTS, HOLLOW_POINTS = 500, 100  # of a group's end, through which others must show
 TRIED = 2**16  # points at which a terminal cost is read
 KEY = "0.35"  # the colour in which a game's legend explains the marks
 
@@ -31,22 +31,21 @@ def draw_ends(
         for index in range(len(group.ends))[chosen]:
             name, colour, form = kind_of(group, index)
             points, counts = np.unique(end_points(view, group, index), axis=0, return_counts=True)
-            many = len(points) > FEW_POINTS
+            many, hollow = len(points) > FEW_POINTS, view.is_game and index > 0
             size = 2.5 if many else np.clip(40 / (len(points) or 1) ** 0.5, 3, 8)
-            style: dict[str, Any] = {"color": group.colour if view.is_game else colour, "lw": 0}
-            key: dict[str, Any] = {"color": KEY if view.is_game else colour}
-            if view.is_game and index:
-                style = {
-                    "facecolors": "none",
-                    "edgecolors": group.colour,
-                    "lw": 0.7,
-                    "marker": form,
-                }
-                key |= {"markerfacecolor": "none", "marker": form}
-                points, size = points[:: 1 + len(points) // OUTLINED * many], 1.5 * size / grow
-            areas = (grow * size) ** 2 * (1 if many else counts / counts.max(initial=1))
+            areas = size**2 * (1 if many else counts / counts.max(initial=1))
+            colour, key = (
+                (group.colour, {"color": KEY}) if view.is_game else (colour, {"color": colour})
+            )
+            style: dict[str, Any] = {"s": grow**2 * areas, "color": colour, "lw": 0, "zorder": 3.5}
+            if hollow:
+                style = {"s": 4 * areas, "facecolors": "none", "edgecolors": colour, "zorder": 4.5}
+                style |= {"marker": form, "lw": 0.8}
+                key |= {"marker": form, "markerfacecolor": "none"}
+            if many and view.is_game:
+                points = points[:: 1 + len(points) // (HOLLOW_POINTS if hollow else SOLID_POINTS)]
             style |= {"depthshade": False} if view.solid else {}
-            drawn.append(ax.scatter(*points.T, s=areas, alpha=alpha, zorder=3.5, **style))
+            drawn.append(ax.scatter(*points.T, alpha=alpha, **style))
             marks |= {name: key} if len(points) else {}
     return drawn, list(marks.items())
 

@@ -18,7 +18,9 @@ def keeping_right(x: Array, wish: Array, groups: Index, body: Body) -> Array:
     threat *= np.maximum(-dot(heading[pairs.i], heading[pairs.j]), 0)
     threat *= groups[pairs.i] != groups[pairs.j]
     turn, right = np.zeros(len(x)), np.zeros_like(wish)
-    for who, toward in zip((pairs.i, pairs.j), pairs.approach(heading), strict=True):
-        np.maximum.at(turn, who, threat * toward)
-    right[:, :2] = wish[:, 1::-1] * [1, -1]
-    return unit(wish + _SWERVE * turn[:, None] * right) * norm(wish)[:, None]
+    right[:, :2] = heading[:, 1::-1] * [1, -1]
+    sides = zip((pairs.i, pairs.j), pairs.approach(heading), pairs.approach(right), strict=True)
+    for who, ahead, beside in sides:
+        # One that will pass on the right with room to spare is in a lane of its own already.
+        np.maximum.at(turn, who, threat * ahead * (beside * pairs.distance < body.spacing))
+    return unit(heading + _SWERVE * turn[:, None] * right) * norm(wish)[:, None]
