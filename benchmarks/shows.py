@@ -38,7 +38,7 @@ def main():
     parser.add_argument("drones", type=int, nargs="*", default=[64, 1000])
     torch.set_num_threads(1)  # so that CPU seconds count no idle threads
     figures = "Horizon, s", "Makespan, s", "Closest, m", "Speed, m/s", "Acceleration, m/s²"
-    header("Drones", *figures, "Solve, s", "Plan, s", "Export, s")
+    header("Drones", *figures, "Solve, s", "Plan, s", "Export, s", "Plan from the problem, s")
     for drones in parser.parse_args().drones:
         pad, problem = show(drones)
         clock = [time.process_time()]
@@ -48,6 +48,8 @@ def main():
         clock.append(time.process_time())
         with tempfile.TemporaryDirectory() as folder:
             paths.to_crazyswarm(folder)
+        clock.append(time.process_time())
+        tdcfm.plan_swarm(problem, pad, 0.12, **LIMITS)
         clock.append(time.process_time())
         found = paths.summary
         peaks = found.closest_approach, found.peak_speed, found.peak_acceleration

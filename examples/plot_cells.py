@@ -19,7 +19,7 @@ rng = np.random.default_rng(0)
 def measured(day, n=400):
     fate = np.where(np.arange(n) < 0.35 * n, -1, 1)
     age = day + 0.1 * rng.normal(size=n)
-    cells = np.c_[2 * age, 0.15 * fate * age**2 + np.sin(age)]
+    cells = np.c_[2 * age, 0.15 * fate * age**2 + 0.3 * age * (4 - age)]
     return cells + 0.12 * rng.normal(size=(n, 2))
 
 

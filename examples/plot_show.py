@@ -28,10 +28,9 @@ problem = tdcfm.Problem(
     dynamics=Brownian(sigma=0.15),
     horizon=26.0,
 )
-solution = tdcfm.solve(problem)
-paths = tdcfm.plan_swarm(solution, pad, radius=0.1, max_acceleration=2.0, downwash=2.5, floor=0.0)
+paths = tdcfm.plan_swarm(problem, pad, radius=0.1, max_acceleration=2.0, downwash=2.5, floor=0.0)
 print(paths.summary)
-figure = tdcfm.plot.formations(solution, paths)
+figure = tdcfm.plot.formations(problem, paths)
 
 # %%
 # The curves are verified once more as they are written.

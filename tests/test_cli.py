@@ -231,3 +231,50 @@ def test_the_example_files_read():
         job = solving._job(str(file), {})
         dims = {problem.positions for problem in by_name(job.problem).values()}
         assert dims == {3 if file.parent.name == "show" else 2} and job.solver().device == "cpu"
+
+
+GAME = """
+horizon = 4
+dynamics = { sigma = 0.5 }
+solver = { kind = "grid", spacing = 0.15 }
+[groups."../a b"]
+source = { kind = "points", points = [[-2, 0], [-2, 1]] }
+target = { kind = "free", near = { kind = "disc", center = [2, 0], radius = 1 }, weight = 9 }
+[groups.b]
+source = { kind = "gaussian", mean = [2, 0], std = 0.4 }
+target = { kind = "gaussian", mean = [-2, 0], std = 0.4, relaxed = 9 }
+interaction = [{ kind = "congestion", of = "../a b" }]
+"""
+
+
+def test_every_command_takes_a_game(capsys):
+    Path("game.toml").write_text("steps = 20" + GAME)
+    Path("b.csv").write_text("x,y\n2,0\n2,1\n")
+    assert run("solve game.toml --out run --no-pictures") in (0, 1)
+    assert list(json.loads(Path("run/report.json").read_text())["groups"]) == ["../a b", "b"]
+    assert run("sample run --agents 50 --time 4 --out ends.npz") == 0
+    _, (x,), groups = np.load("ends.npz").values()
+    assert groups.tolist() == ["../a b"] * 50 + ["b"] * 50
+    assert x[:50, 0].mean() > 0.7 and x[50:, 0].mean() < -1.2
+    assert run("sample run --group b --starts b.csv --backward --out back.csv") == 0
+    assert run("swarm run --radius 0.2 --starts b=b.csv --out swarm.npz") == 0
+    x = np.load("swarm.npz")["x"]
+    assert x[0].tolist() == [[-2, 0], [-2, 1], [2, 0], [2, 1]]
+    assert np.sign(x[-1, :, 0]).tolist() == [1, 1, -1, -1]
+    capsys.readouterr()
+    for command, message in [
+        ("export run --out a.pt2", "give --group, from '../a b', 'b'"),
+        ("sample run --group c --agents 1 --out a.csv", "no group 'c'"),
+        ("swarm run --radius 0.2 --starts b.csv", "GROUP=FILE"),
+        ("swarm run --radius 0.2", "--starts b=FILE"),
+        ("swarm run --radius 0.6 --starts b=b.csv", "rows 0 and 1 of the starts of '../a b'"),
+    ]:
+        assert run(command) == 2 and message in capsys.readouterr().err
+
+
+def test_export_writes_the_drift(finished):
+    assert run(f"export {finished} --backward --out policy.pt2") == 0
+    solution = tdcfm.load(finished / "solution.safetensors").reversed()
+    x = solution.sample(3, seed=0).x[5]
+    drift = torch.export.load("policy.pt2").module()(x.new_tensor(0.25), x)
+    torch.testing.assert_close(drift, solution.drift(0.25, x), atol=1e-3, rtol=1e-3)

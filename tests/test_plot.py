@@ -11,11 +11,13 @@ from matplotlib.legend import Legend
 from PIL import Image, ImageSequence
 from scipy.integrate import trapezoid
 
-from tdcfm import Paths, plot, samples
+from tdcfm import Game, Paths, Problem, TerminalCost, gaussian, plot, samples
 from tdcfm.geometry import Box, Disc, SignedDistance
 from tdcfm.interactions import Obstacle, StateCost
+from tdcfm.marginals import SquaredDistance
 from tdcfm.plot.fields import instants
 from tdcfm.plot.view import View
+from tdcfm.sde import SecondOrder
 
 
 @pytest.fixture(autouse=True)
@@ -188,3 +190,37 @@ def test_a_diverged_solution_can_still_be_drawn(tmp_path):
 def test_bad_requests_are_named(draw, message):
     with pytest.raises(ValueError, match=message):
         draw(bridge([4, 0]))
+
+
+def test_groups_share_a_picture_and_their_names_are_only_text(tmp_path):
+    names = ["_../$x^$\n", "B"]
+    both = dict(zip(names, (bridge([8, 0], steps=9), bridge([0, 8], steps=9)), strict=True))
+    figure = plot.density(both, [1.0])
+    assert [text.get_text() for text in figure.axes[0].get_legend().texts] == ["_../$x^$ ", "B"]
+    first, second, neither = brightness(figure, 0, (8, 0), (0, 8), (8, 8))
+    assert first + 0.02 < second < 0.8 < neither  # blue, orange and white
+    files = [*plot.save_all(both, tmp_path), plot.animate(both, tmp_path / "a.gif", frames=2)]
+    assert sorted(files) == sorted(tmp_path.iterdir()) and len(files) == 11
+    assert tmp_path / "value-2-B.png" in files
+    with pytest.raises(ValueError, match="shows one group"):
+        plot.value(both)
+    game = Game({"red": both["B"].problem, "Green": both["B"].problem})
+    assert [group.colour for group in View.of(game).groups.values()] == ["#d62728", "#2ca02c"]
+
+
+def test_a_terminal_cost_is_drawn_as_the_density_that_it_stands_for():
+    exits = TerminalCost(SquaredDistance([[9, 0], [0, 6]], weight=50))
+    x = plot.setup(Problem(gaussian([0, 0]), exits)).axes[0].collections[-1].get_offsets()
+    assert exits.fn(torch.tensor(x)).max() < 16
+    assert np.mean(x[:, 0] > 5) == pytest.approx(0.5, abs=0.1)
+
+
+def test_bodies_with_momentum_are_drawn_by_position_and_have_a_speed():
+    solution = bridge([8, 0, 3, 4], std=0.1, sigma=0.01, steps=9)
+    moving = replace(
+        solution.problem, interaction=Obstacle(Disc([4, 3], 1)), dynamics=SecondOrder(2, 0.01)
+    )
+    assert View.of(moving).labels == ["x", "y"] and View.of(moving, axes=(0, 2)).labels[1] == "vx"
+    assert brightness(plot.setup(moving), 0, (4, 3)) < 0.6
+    (median,) = plot.speed(replace(solution, problem=moving)).axes[0].lines
+    assert median.get_ydata()[-1] == pytest.approx(5, rel=0.02)

@@ -303,3 +303,17 @@ def test_groups_share_what_stands_above_them(read, tmp_path):
     }
     assert_same(job.problem, tdcfm.Game(groups))
     assert job.tables["source of 'west side'"][0].rows.tolist() == [2]
+
+
+def test_one_table_gives_all_the_snapshots(read, tmp_path):
+    clouds = dict(
+        zip((2.0, 3.0, 7.0), np.random.default_rng(0).normal(size=(3, 9, 2)), strict=True)
+    )
+    rows = [
+        f"c{k},{day},{a},{b}\n" for k in range(9) for day in clouds for a, b in [clouds[day][k]]
+    ]
+    (tmp_path / "cells.csv").write_text("cell,day,pc1,pc2\n" + "".join(rows))
+    problem = read('[snapshots]\nfile = "cells.csv"\ntime_column = "day"').problem
+    assert_same(problem, tdcfm.from_snapshots(clouds))
+    with pytest.raises(ValueError, match="name it with time_column"):
+        read('[snapshots]\nfile = "cells.csv"\ncolumns = ["pc1", "pc2"]')

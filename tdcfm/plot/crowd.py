@@ -19,7 +19,7 @@ from tdcfm.plot.agents import (
     finest,
     sample,
 )
-from tdcfm.plot.ends import KEY, draw_ends, end_points, group_marks, kind_of
+from tdcfm.plot.ends import KEY, SOLID_POINTS, draw_ends, end_points, group_marks, kind_of
 from tdcfm.plot.framing import Axes
 from tdcfm.plot.panels import colour_bar, dots, legend, line_panel, title
 from tdcfm.plot.scenery import draw_cost, draw_obstacles, state_costs
@@ -132,7 +132,11 @@ def final(
         draw_obstacles(ax, view, horizon)
         marks = draw_ends(ax, view, slice(-1, None), grow=2, alpha=0.6 if view.is_game else 0.3)[1]
         for name, each in crowds.items():
-            dots(ax, view.place(horizon, each.x[-1, : n or 2000]), view.colour(name))
+            dots(
+                ax,
+                view.place(horizon, each.x[-1, : n or (SOLID_POINTS if name else 2000)]),
+                view.colour(name),
+            )
     own = [] if view.is_game else [("final crowd", {"color": CROWD})]
     legend(ax, group_marks(view) + marks + own)
     return figure

@@ -18,7 +18,7 @@ from tdcfm.plot.agents import (
     solutions_of,
 )
 from tdcfm.plot.panels import legend, line_panel, new_panels, title
-from tdcfm.plot.view import CROWD, GROUPS, SOURCE, TARGET
+from tdcfm.plot.view import CROWD, SOURCE, TARGET, colours_of
 from tdcfm.solution import Paths, Solution
 
 MOST_PANELS = 16
@@ -78,11 +78,11 @@ def speed(
     crowds = crowds_of(paths or sample(solution, affordable(solution, 500), seed))
     figure, ax = line_panel(ax, xlabel="t", ylabel="speed")
     marks = []
-    for k, (name, each) in enumerate(solutions.items()):
+    for name, each in solutions.items():
         if positions := each.problem.dynamics.positions:
             t, speeds = array(crowds[name].t), array(crowds[name].x[..., positions:].norm(dim=-1))
             low, median, high = np.quantile(speeds, [0.05, 0.5, 0.95], 1)
-            colour = GROUPS[k % len(GROUPS)]
+            colour = colours_of(solutions)[name]
             ax.fill_between(t, low, high, color=colour, alpha=0.2, linewidth=0)
             ax.plot(t, median, color=colour)
             marks.append((name or "median", {"color": colour, "marker": "", "linestyle": "-"}))

@@ -1,11 +1,12 @@
 """Which part of space a picture shows, and the panels that show it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from matplotlib.colors import TABLEAU_COLORS, to_hex
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -21,7 +22,7 @@ from tdcfm.support.groups import by_name, pooled, problems_of
 from tdcfm.support.randomness import seeded
 
 SOURCE, WAYPOINT, TARGET, CROWD = "#1f77b4", "#c2338b", "#e8710a", "#12355b"
-GROUPS = (SOURCE, TARGET, "#1a9e62", WAYPOINT, "#7a52c7", "#8c564b", "#b5a300", "#17a9be")
+PALETTE = (SOURCE, TARGET, "#1a9e62", WAYPOINT, "#7a52c7", "#8c564b", "#b5a300", "#17a9be")
 TIME_COLOURS = "viridis"
 END_POINTS = 2000
 NUMBERS_AT_ONCE = 2**22
@@ -58,12 +59,13 @@ class View:
         """A view of the ends, the obstacles and `shown`. `flat` projects three dimensions too."""
         problems = problems_of(subject)
         problem, groups = max(problems.values(), key=lambda p: (p.positions, p.dim)), {}
-        for k, (name, each) in enumerate(by_name(subject).items()):
+        colours = colours_of(problems)
+        for name, each in by_name(subject).items():
             with seeded(0):
                 ends = [
                     np.pad(x, ((0, 0), (0, problem.dim - x.shape[1]))) for x in _end_points(each)
                 ]
-            groups[name] = Group(problems[name], ends, GROUPS[k % len(GROUPS)] if name else CROWD)
+            groups[name] = Group(problems[name], ends, colours[name])
         ends = [end for group in groups.values() for end in group.ends]
         basis, labels = choose_basis(problem, np.vstack([end[:500] for end in ends]), axes, flat)
         ends += [x for each in problems.values() for x in _places(each)]
@@ -185,6 +187,14 @@ class View:
         elif not self.on_line:
             ax.set_aspect("equal")
         return ax
+
+
+def colours_of(groups: Collection[str]) -> dict[str, str]:
+    """Each group's colour. Groups that are all named after colours, as teams are, get those."""
+    named = {name: TABLEAU_COLORS.get(f"tab:{name.lower()}") for name in groups}
+    if all(named.values()):
+        return {name: to_hex(colour) for name, colour in named.items() if colour}
+    return {name: PALETTE[k % len(PALETTE)] if name else CROWD for k, name in enumerate(groups)}
 
 
 def _end_points(group: Problem | Solution) -> list[np.ndarray]:

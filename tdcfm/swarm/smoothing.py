@@ -129,6 +129,9 @@ class _Descent:
                 forces.append((1 - weight * (order > 1)) * kept - rate)
             change = self.basis.descent(forces)
             self._before, self.points = self.points, self._above_floor(trial + change)
+            # A body that nothing pushes any more would coast on, far off its route.
+            free = ~change.any((0, 2))
+            self._before[:, free] = self.points[:, free]
 
     def _above_floor(self, points: Array) -> Array:
         """A spline lies in the convex hull of its control points."""
