@@ -1,6 +1,6 @@
 """Fleets on maps of cells, beside the multi-agent path finders of pymapf.
 
-python -m benchmarks.fleets [--data FOLDER]
+python -m benchmarks.fleets [--data FOLDER] [--groups]
 """
 
 import argparse
@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pymapf
 import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
@@ -71,6 +70,8 @@ def bottleneck(far):
 
 def rival(name, blocked, starts, goals):
     """Its makespan and CPU seconds. It needs a goal for each robot, and gets a good assignment."""
+    import pymapf
+
     far = distances(blocked, starts, goals, 1.1)
     ends = zip(starts.tolist(), goals[linear_sum_assignment(far**4)[1]].tolist(), strict=True)
     agents = [pymapf.Agent(str(k), tuple(a), tuple(b)) for k, (a, b) in enumerate(ends)]
@@ -80,10 +81,28 @@ def rival(name, blocked, starts, goals):
     return found and found.makespan, time.process_time() - began
 
 
-def compare(name, blocked, robots):
+def both_sides(blocked, robots):
+    """That many cells in the left quarter, and in the right."""
     cells, rng = np.argwhere(~blocked), np.random.default_rng(0)
     sides = cells[:, 0] + 0.5 < len(blocked) / 4, cells[:, 0] + 0.5 > 3 * len(blocked) / 4
-    starts, goals = (rng.choice(cells[side], robots, replace=False) for side in sides)
+    return [rng.choice(cells[side], robots, replace=False) for side in sides]
+
+
+def head_on(name, blocked, robots):
+    """Two groups swap sides."""
+    left, right = both_sides(blocked, robots // 2)
+    bound, walls = bottleneck(distances(blocked, left, right, 1.5)), OccupancyMap(blocked)
+    began, starts = time.process_time(), {"east": left + 0.5, "west": right + 0.5}
+    east = tdcfm.Problem(*starts.values(), Obstacle(walls), Brownian(0.3), bound)
+    game = tdcfm.Game({"east": east, "west": east.reversed()})
+    found = tdcfm.plan_swarm(game, starts, RADIUS, 1, max_acceleration=1, hurry=True).summary
+    assert found.goals_filled == robots
+    seconds = time.process_time() - began
+    row(f"{name}, {robots}", "two groups", f"{found.makespan / bound:.2f}", f"{seconds:.2f}")
+
+
+def compare(name, blocked, robots):
+    starts, goals = both_sides(blocked, robots)
     bound, walls = bottleneck(distances(blocked, starts, goals, 1.5)), OccupancyMap(blocked)
     began = time.process_time()
     problem = tdcfm.Problem(starts + 0.5, goals + 0.5, Obstacle(walls), Brownian(0.3), bound)
@@ -105,13 +124,15 @@ def compare(name, blocked, robots):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder with the two MovingAI maps")
-    data = parser.parse_args().data
+    parser.add_argument("--groups", action="store_true", help="two groups that swap sides")
+    options = parser.parse_args()
+    data, measure = options.data, head_on if options.groups else compare
     torch.set_num_threads(1)  # so that CPU seconds count no idle threads
     header("Map, robots", "Planner", "Makespan", "CPU, s")
     for name, (file, robots) in FILES.items() if data else ():
-        compare(name, tdcfm.load_map(data / file).blocked.numpy(), robots)
-    compare("Maze", maze(), 100)
-    compare("Large warehouse", large_warehouse(), 500)
+        measure(name, tdcfm.load_map(data / file).blocked.numpy(), robots)
+    measure("Maze", maze(), 100)
+    measure("Large warehouse", large_warehouse(), 500)
 
 
 if __name__ == "__main__":

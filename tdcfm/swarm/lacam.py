@@ -14,7 +14,7 @@ import numpy as np
 from tdcfm.swarm.arrays import Index
 from tdcfm.swarm.graph import Graph
 
-_MOST_MOVES = 2_000_000  # of single bodies that are tried, which takes some tens of seconds
+_SPARE_MOVES = 2_000_000  # of single bodies, beyond two journeys: some tens of seconds
 
 
 @dataclass
@@ -46,7 +46,7 @@ def lacam(
     journeys = np.array([mover.far[body][start] for body, start in enumerate(starts)])
     state = _State(starts.tolist(), list(range(n)), (journeys / (journeys.max() + 1)).tolist())
     stack, seen, done = [state], {key(starts): state}, key(goals)
-    for _ in range(_MOST_MOVES // max(n, 8)):
+    for _ in range(2 * int(journeys.max()) + _SPARE_MOVES // max(n, 8)):
         while stack and not stack[-1].untried:
             stack.pop()
         if not stack or done in seen:
