@@ -146,7 +146,7 @@ class CellGraph(Graph):
         """Cheapest routes, the longest journey first, where each makes its cells dearer."""
         routes, load = [[int(start)] for start in starts], np.zeros(len(self.nodes))
         for body in np.argsort(-lengths, kind="stable"):
-            tree = self.tree(goals[body], 1 + toll * load**2 / len(starts))
+            tree = self.tree(goals[body], (1 + toll * load**2 / len(starts))[self.links.indices])
             routes[body] = tree.way_from(starts[body])
             load[routes[body]] += 1
         return routes

@@ -43,12 +43,12 @@ class Graph:
         return csr_array((np.r_[lengths, lengths], tuple(ends)), (count, count))
 
     def tree(self, root: int, prices: Array | None = None) -> Tree:
-        """The shortest ways to `root`, where a link is `prices` (k,) of its end times as long."""
+        """The shortest ways to `root`, with `prices` in place of the links' own `data`."""
         from scipy.sparse.csgraph import dijkstra
 
         links = self.links if prices is None else self.links.copy()
         if prices is not None:
-            links.data *= prices[links.indices]
+            links.data = prices
         return Tree(*dijkstra(links, indices=root, return_predecessors=True))
 
     def matched(self, starts: Index, goals: Index) -> tuple[Index, Array]:

@@ -8,6 +8,7 @@ So every step is tried in the end, and a plan that exists is found, given the ti
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def lacam(
 
     No two share a node, cross on a link, or turn in a ring. `tell` gets the share that is done.
     """
-    mover, n = _PIBT(graph, goals, groups, rng), len(starts)
+    mover, n = _PIBT(graph, _guidance(graph, starts, goals, groups), groups, rng), len(starts)
 
     def key(nodes: Sequence[int] | Index) -> bytes:
         return np.sort(groups * len(graph.nodes) + np.array(nodes)).tobytes()
@@ -69,14 +70,32 @@ def lacam(
     return np.array([state.nodes for state in reversed(plan)])
 
 
+def _guidance(graph: Graph, starts: Index, goals: Index, groups: Index) -> list[Any]:
+    """Each goal's distances, where a link is a step longer for each route that comes the other way.
+
+    So aisles that are one body wide come to be used in one direction.
+    """
+    numbers = graph.links.copy()
+    numbers.data = np.arange(numbers.nnz)
+    prices, far = graph.links.data.copy(), {}
+    ranks = np.arange(len(groups)) - np.searchsorted(groups, groups)
+    for body in ranks.argsort(kind="stable"):  # the groups take turns
+        tree = graph.tree(goals[body], prices)
+        far[body], way = tree.far.astype(np.float32).data, tree.way_from(starts[body])
+        if way[1:]:  # trees grow from the goals, so oncoming routes take these links
+            prices[numbers[way[:-1], way[1:]]] += 1
+    return [far[body] for body in range(len(goals))]
+
+
 class _PIBT:
     """Priority inheritance with backtracking: a body pushes on whoever is in its way."""
 
-    def __init__(self, graph: Graph, goals: Index, groups: Index, rng: np.random.Generator) -> None:
+    def __init__(
+        self, graph: Graph, far: list[Any], groups: Index, rng: np.random.Generator
+    ) -> None:
         ends, firsts = graph.links.indices, graph.links.indptr[1:-1]
         self.near = [part.tolist() for part in np.split(ends, firsts)]
-        self.far = [graph.tree(goal).far.astype(np.float32).data for goal in goals]
-        self.groups, self.rng = groups.tolist(), rng
+        self.far, self.groups, self.rng = far, groups.tolist(), rng
 
     def step(
         self, state: _State, order: list[int], fixed: list[int]
