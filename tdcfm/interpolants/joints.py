@@ -75,7 +75,7 @@ class Joint:
         share = 1 / (1 + end.weight) if isinstance(end, Relaxed) else share
         gaps = gaps.T * (torch.rand_like(x[:, 0]) < share)
         trials = [_Ramp(chains, row, 1.0, self.free).moved(gaps) for chains, row in self.sides]
-        self._decide(trials, self._cost(trials[0].x[self.sides[0][1]].T)[0] - self._cost(self.x)[0])
+        self._decide(trials, self._paid(trials[0].x[self.sides[0][1]].T) - self._paid(self.x))
 
     def _decide(self, trials: list[Chains], extra: Tensor) -> float:
         for (chains, _), trial in zip(self.sides, trials, strict=True):
@@ -85,14 +85,18 @@ class Joint:
             chains.adopt(trial, accepted)
         return float(accepted.float().mean())
 
+    def _paid(self, x: Tensor, crowd: Any = None) -> Tensor:
+        """What agents pay here (n,), with F's part in the trapezium rule."""
+        crowd, x = crowd or self.crowd, x.contiguous()
+        cost = self.problem.end_cost(self.end, x, crowd).nan_to_num(DEAREST, DEAREST, -DEAREST)
+        if span := sum(chains.action.end_shares[row] for chains, row in self.sides):
+            cost = cost + span * self.problem.field_cost(self.end.time, x, crowd)
+        return cost
+
     def _cost(self, x: Tensor, crowd: Any = None) -> tuple[Tensor, Tensor]:
-        """What agents pay here (n,), with F's part in the trapezium rule, and its gradient."""
-        crowd = crowd or self.crowd
+        """`_paid`, and its gradient (free, n)."""
         with torch.enable_grad():
-            x = x.detach().contiguous().requires_grad_()
-            cost = self.problem.end_cost(self.end, x, crowd).nan_to_num(DEAREST, DEAREST, -DEAREST)
-            if span := sum(chains.action.end_shares[row] for chains, row in self.sides):
-                cost = cost + span * self.problem.field_cost(self.end.time, x, crowd)
+            cost = self._paid(x := x.detach().requires_grad_(), crowd)
             slope = torch.zeros_like(x)
             if cost.requires_grad:
                 (slope,) = torch.autograd.grad(cost.sum(), x, materialize_grads=True)
@@ -108,7 +112,7 @@ class Joint:
         if self.end.uses_population:
             shifted = Surrounded(Population(x + nudge[0], self._own), others)
             for _ in range(3):  # the density follows by a round of EM at a time
-                self._cost(x[:2], shifted)
+                self._paid(x[:2], shifted)
                 shifted = Surrounded(Population(x + nudge[0], shifted.own), others)
             curvature += ((self._cost(x, shifted)[1] - slope).T / nudge[0]).mean(0).abs()
         return curvature.nan_to_num(0, 0, 0)

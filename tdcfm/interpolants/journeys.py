@@ -15,19 +15,18 @@ from tdcfm.density.population import Population, Surrounded
 from tdcfm.density.timeline import Timeline
 from tdcfm.geometry.shape import length
 from tdcfm.interpolants.base import Scene
-from tdcfm.interpolants.joints import Joint
+from tdcfm.interpolants.joints import DEAREST, Joint
 from tdcfm.interpolants.optimised import SWAPPING_DIMS
 from tdcfm.interpolants.pairing import paired
 from tdcfm.interpolants.routes import find_routes
 from tdcfm.interpolants.sampler import Sampler, first_paths
-from tdcfm.interpolants.terminal import Destinations
+from tdcfm.interpolants.terminal import SCALES, Destinations
 from tdcfm.marginals import Samples, TerminalCost
 from tdcfm.problem import Problem
 from tdcfm.sde.reference import whole_transition
 
 TIMELINE_STEPS = 96
 SEARCH_EVERY = 16  # sweeps, after which a crowd's modes are looked for again
-DEAREST = 1e6  # nats for an end inside a wall
 
 Crowds = Mapping[str, Timeline]
 
@@ -59,6 +58,12 @@ class Journeys:
         """At each constraint: (constraints, n, d)."""
         paths = [leg.parts[0].x for leg in self.legs]
         return torch.stack([*(x[0].T for x in paths), paths[-1][-1].T])
+
+    def summary(self) -> Tensor:
+        """Numbers (k, n) about each path, whose means stop changing once the chains have mixed."""
+        paths = [leg.parts[0].x for leg in self.legs]
+        x = torch.cat([path[row] for path in paths for row in (0, len(path) // 2, -1)])
+        return torch.cat([x, (x - x.mean(1, True)).square()])
 
     def timeline(self) -> Timeline:
         """The crowd over the whole horizon."""
@@ -124,16 +129,13 @@ def first_states(problem: Problem, points: list[Tensor], effort: float) -> Tenso
     states = paired(points, legs, effort)
     if not isinstance(last.end, TerminalCost):
         return states
-    crowd = Surrounded(Population(states[-1]), lambda name: None)
+    # The first crowd is anyone's guess, so it only sets a broad price.
+    broad = states[-1] + max(SCALES) ** 0.5 * states[-1].std(0) * torch.randn_like(states[-1])
+    crowd = Surrounded(Population(broad), lambda name: None)
 
     def cost(x: Tensor) -> Tensor:
         return problem.end_cost(last, x, crowd) + DEAREST * problem.blocked(last.time, x)
 
-    if last.uses_population:  # the first crowd is anyone's guess, so it only sets a broad price
-        crowd = Surrounded(
-            Population(states[-1] + 8 * states[-1].std(0) * torch.randn_like(states[-1])),
-            lambda name: None,
-        )
     destinations = Destinations(states[-2], legs[-1], cost)
     states[-1] = destinations.draw()
     if problem.is_brownian and problem.free_space.still.walls:

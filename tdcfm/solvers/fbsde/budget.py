@@ -79,6 +79,12 @@ class Budget:
             updates=solver.updates or round(effort * UPDATES),
         )
 
+    def given_pairs(self, solver: "FBSDESolver") -> "Budget":
+        """Where the first pairs are already right, the bridges need not find them."""
+        pairs = solver.pairs or max(min(self.pairs, POINTS // FEWEST_STEPS), self.pairs // 2)
+        sizes = {"pairs": pairs, "paths": _paths_for(solver, pairs), "rounds": solver.rounds or 1}
+        return replace(self, **sizes, effort=self.effort / 2)
+
     def scene(self, problem: Problem, processes: ProcessGroup) -> Scene:
         """The problem on this budget's clock of training."""
         clock = problem.clock(self.training_steps)

@@ -20,6 +20,7 @@ from tdcfm.sde.reference import LinearReference
 from tdcfm.solvers.fbsde.policy import obstacle_groups
 
 MOST_LABELS, PATHS_PER_LABEL = 64, 40
+PATHS_PER_NUMBER = 20  # of a component's mean
 PIECES = 6  # of a path, between the knots of a guess that must follow costs
 TABLE_STEPS, TABLE_NUMBERS = 400, 2**23
 
@@ -59,7 +60,7 @@ def fit_knots(scene: Scene, paths: Tensor) -> KnotMixture:
         )
         x = (x - x.mean(0)) / x.std(0).clamp_min(1e-30)
         room = TABLE_NUMBERS // (finer * last * problem.dim**2)
-        most = min(MOST_LABELS, room, len(x) // (PATHS_PER_LABEL * problem.dim * (len(rows) - 1)))
+        most = min(MOST_LABELS, room, len(x) // (PATHS_PER_NUMBER * problem.dim * (len(rows) - 1)))
         groups = GaussianMixture.fit(x, max(most, 1)).shares(x).double()
     return KnotMixture.fit(reference, finer * rows, paths[rows], groups[groups.sum(1) >= 1])
 

@@ -74,14 +74,15 @@ class Learner:
         return self._learn(self.side(False), self.budget.warm_up, bridges=self._matches())
 
     @torch.no_grad()
-    def temper(self, lessons: list[Lesson]) -> None:
+    def temper(self, lessons: list[Lesson]) -> float:
         """Scale each direction's correction by its least-squares gain on bridges that it never saw.
 
-        Beside a first guess that is nearly exact, most of what a net learns is noise.
+        Beside a first guess that is nearly exact, most of what a net learns is noise. Gives the
+        mean gain.
         """
         net, sums = self.policy.net, self.policy.net.frame.center.new_zeros(2, 2)
         if not isinstance(net, GuidedNet):
-            return
+            return 1.0
         for bridges, from_backward in lessons:
             record = self.side(bool(from_backward)).matches(bridges, from_backward is None)
             for rows in map(record.named, record.table.split(8192)):
@@ -94,6 +95,7 @@ class Learner:
                 sums += torch.stack([weighted * miss, weighted * change]).sum((1, 3))
         gain, size = self.scene.processes.average(sums)
         net.trust.copy_((gain / size).nan_to_num(0).clamp(0, 1))
+        return float(net.trust.mean())
 
     def half_stage(self, backward: bool) -> dict[str, float]:
         """Run one direction's policy, and train the other on what it did."""

@@ -19,8 +19,10 @@ from tdcfm.solvers.base import Run, Solver, check_place
 from tdcfm.solvers.fbsde.coupled import solve_coupled
 from tdcfm.solvers.fbsde.tolerance import NATS
 from tdcfm.solvers.fbsde.training import Training
+from tdcfm.solvers.whitening import can_whiten, solve_whitened
 from tdcfm.support.checks import as_count, as_positive
 
+KNOT_DIMS = 16  # up to which a first guess of full covariances beats a change of variables
 MOST = 10_000_000  # of any count among the settings
 
 
@@ -150,6 +152,9 @@ class FBSDESolver(Solver):
 
     def solve_leg(self, problem: Problem, run: Run, pairs: Tensor | None = None) -> Solution:
         """`solve`, given the ends (2, n, d) of the solution's own paths if those are known."""
+        closed = problem.dim <= KNOT_DIMS and not problem.is_brownian and problem.is_gaussian
+        if not problem.is_brownian and can_whiten(problem) and not closed:
+            return solve_whitened(problem, lambda white: self.solve_leg(white, run))
         return Training(self, problem, run, pairs).finish()
 
     def solve_coupled(self, groups: Mapping[str, Problem], run: Run) -> Mapping[str, Solution]:

@@ -75,6 +75,8 @@ class Training:
         # The first guess meets points in closed form, so they need no more work than one Gaussian.
         components = max(1 if each.density is None else each.components for each in self.structures)
         self.budget = Budget.first(solver, problem, steps, components, self._guessed)
+        if pairs is not None and not self._guessed:
+            self.budget = self.budget.given_pairs(solver)
         self.history: list[dict[str, float]] = []
         self.best: Learner | None = None
 
@@ -141,6 +143,8 @@ class Training:
             attempts = self._attempts(total)
             if not attempts or is_enough(attempts, self.solver.tolerance):
                 return
+            if self.knots and not self.solver.tolerance and self.history[total - 1]["trust"] < 0.5:
+                return  # the net found little but noise to learn, and more of it would not help
             self.budget = budget.after(attempts[-1].gap, self.solver, self.problem)
 
     def _attempts(self, tasks: int | None = None) -> list[Assessment]:
@@ -202,7 +206,8 @@ class Training:
         """Finish an attempt, measure it if another may follow, and keep the best answer."""
         figures, learner = last_task(), self.learner
         if self._guessed:
-            learner.temper(self._lessons(0, self.processes.share(self.budget.pairs // 2))[0])
+            lessons = self._lessons(0, self.processes.share(self.budget.pairs // 2))[0]
+            figures["trust"] = learner.temper(lessons)
         learner.forget()
         large = self.budget.is_large(self.problem) and not self.best
         if self.solver.has_fixed_work or (large and self.solver.tolerance is None):
