@@ -12,7 +12,7 @@ NEWEST_PYTHON ?= python3.14
 .PHONY: test lint docs demo bench bounds newest clean
 
 test: lint docs
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

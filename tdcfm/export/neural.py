@@ -12,13 +12,12 @@ from tdcfm.interactions import Obstacle
 from tdcfm.interactions.braking import BrakingFilter
 from tdcfm.interactions.safety import SafetyFilter
 from tdcfm.solvers.fbsde.policy import NeuralPolicy
-from tdcfm.storage.tree import arguments_of
 
 
 def neural_drift(policy: NeuralPolicy, backward: bool) -> Drift:
     """The drift in one direction, at forward time."""
     problem = traceable_problem(policy.problem)
-    traceable = _TraceablePolicy(**arguments_of(policy) | {"problem": problem})
+    traceable = _TraceablePolicy(problem, policy.net, policy.steps, policy.crowd)
     return lambda t, x: traceable.drift(t, x, backward)
 
 
