@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy.optimize import minimize
+from scipy.optimize import brentq, minimize
 from scipy.special import ndtr
 
 import tdcfm
@@ -108,12 +108,13 @@ def test_far_exits_are_found_and_shared_as_the_noise_has_it():
     def cost(x):
         return 300.0 * ~sum((low < x[:, 0]) & (x[:, 0] < high) for low, high in exits).bool()
 
-    solution = solve(Problem(torch.zeros(1, 1), TerminalCost(cost)))
+    problem = Problem(torch.zeros(1, 1), TerminalCost(cost))
     left, right = (ndtr(-min(map(abs, each))) - ndtr(-max(map(abs, each))) for each in exits)
-    found = solution.marginals[-1].sample(4000)
-    assert float((found < 0).double().mean()) == pytest.approx(left / (left + right), abs=0.03)
-    ends = solution.sample(2000, seed=0).x[-1]
-    assert float((ends < 0).double().mean()) == pytest.approx(left / (left + right), abs=0.1)
+    exact = solve(problem, margin=0).marginals[-1].sample(4000)
+    assert float((exact < 0).double().mean()) == pytest.approx(left / (left + right), abs=0.03)
+    solution = solve(problem)
+    ends, found = solution.sample(2000, seed=0).x[-1], solution.marginals[-1].sample(4000)
+    assert abs((ends < 0).double().mean() - (found < 0).double().mean()) < 0.04
     assert float(cost(ends).mean()) < 1
 
 
@@ -211,3 +212,23 @@ def test_distance_from_exact_prices_a_wrong_end(free):
     shift, variance = (12 / 13, 4 / 13) if free == "relaxed" else (4 / 5, 1 / 5)
     found = tdcfm.distance_from_exact(posed, right, n=4000).kl
     assert found == pytest.approx(shift**2 / (2 * variance), abs=0.1)
+
+
+def test_congestion_sends_some_to_an_exit_that_nobody_would_take_alone():
+    def cost(x, population):
+        near, far = (x[:, 0] - 3).abs() < 0.5, (x[:, 0] + 7).abs() < 0.5
+        share = ((population.particles[:, 0] - 3).abs() < 1).double().mean()
+        return 200.0 * ~(near | far) + 30 * share * near
+
+    found = solve(Problem(torch.zeros(1, 1), TerminalCost(cost))).marginals[-1].sample(4000)
+    odds = math.log((ndtr(-2.5) - ndtr(-3.5)) / (ndtr(-6.5) - ndtr(-7.5)))
+    share = brentq(lambda p: odds - 30 * p - math.log(p / (1 - p)), 0.01, 0.99)
+    assert float((found > 0).double().mean()) == pytest.approx(share, abs=0.02)
+
+
+def test_free_ends_that_have_no_answer_are_refused():
+    with pytest.raises(ValueError, match="without bound"):
+        solve(Problem(gaussian([0]), TerminalCost(lambda x: -(x[:, 0] ** 2))))
+    sealed = Relaxed(tdcfm.uniform(Box([3], [4])), 2)
+    with pytest.raises(ValueError, match="walls cut the source off"):
+        solve(Problem(gaussian([0], 0.2), sealed, Obstacle(Box([2], [2.5]))))

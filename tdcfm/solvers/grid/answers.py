@@ -9,17 +9,14 @@ from tdcfm.density.timeline import Timeline
 from tdcfm.marginals import Marginal
 from tdcfm.problem import Problem
 from tdcfm.solution.equilibrium import among
-from tdcfm.solvers.grid.bridge import Bridge, Guess, quotient
+from tdcfm.solvers.grid.bridge import Bridge, Guess
 from tdcfm.solvers.grid.chain import Chain
 from tdcfm.solvers.grid.crowd import MeshMarginal
 from tdcfm.solvers.grid.ends import log_total
-from tdcfm.solvers.grid.mesh import Array
 from tdcfm.solvers.grid.policy import GridPolicy
 from tdcfm.solvers.grid.reader import Reader
 from tdcfm.solvers.grid.refinement import balanced
 from tdcfm.support.checks import settle
-
-_NOTICEABLE = 0.1  # nats that the last step's noise may cost, beyond what it costs everyone
 
 
 def pinned_legs(groups: Mapping[str, Problem], bridges: list[Bridge]) -> list[Problem]:
@@ -47,13 +44,8 @@ def policy_of(
     exact = bridge
     if not is_pinned:
         exact = Bridge.of(Chain(problem, chain.layout), bridge.start, field, bridge.end)
-    wary, wary_end = exact, _wary_end(bridge) if chain.has_terminal_cost else None
-    is_risky = any(wall.weight for wall in problem.walls)
-    if chain.has_terminal_cost and (is_risky or wary_end is not None):
-        wary = Bridge(exact.chain.wary(steps), field, extend=True)
-        wary.carry_back(wary_end := bridge.end if wary_end is None else wary_end)
-        wary.carry_forward(quotient(exact.source, wary.first_y))
-    elif is_risky:
+    wary = exact
+    if any(wall.weight for wall in problem.walls):
         guess = Guess(exact.first_y, field)
         wary = balanced(exact.chain.wary(steps), guess, exact, 2 * tolerance, lambda figures: None)
     policy = GridPolicy(
@@ -66,19 +58,11 @@ def policy_of(
         device,
         None if wary is exact else wary.start,
         None if is_pinned else bridge.end,
-        wary_end,
     )
     settle(policy, exact=Reader(exact))
     if wary is not exact:
         settle(policy, wary=Reader(wary))
     return policy
-
-
-def _wary_end(bridge: Bridge) -> Array | None:
-    """Y for noisy agents at a terminal cost, if it is noticeably different."""
-    end = bridge.chain.wary_terminal_y(bridge.end)
-    mass, excess = bridge.mass(bridge.chain.layout.steps), end - bridge.end
-    return end if mass @ np.abs(excess - mass @ excess) > _NOTICEABLE else None
 
 
 def _law_at_end(bridge: Bridge) -> Marginal:

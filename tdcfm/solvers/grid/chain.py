@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
+from torch import Tensor
 
 from tdcfm.density.population import Kernel, Population
 from tdcfm.interactions import Obstacle
@@ -46,8 +47,8 @@ class Chain:
     ) -> None:
         self._wary_of, self.group, self.begins = 0.0, group, begins
         self.has_terminal_cost = isinstance(problem.target, TerminalCost)
-        self._end_reacts = self.has_terminal_cost and problem.target.uses_population
-        self.reacts = problem.uses_population or self._end_reacts
+        self.end_reacts = self.has_terminal_cost and problem.target.uses_population
+        self.reacts = problem.uses_population or self.end_reacts
         self.problem, self.layout, self.mesh = problem, layout, layout.mesh
         self.domain = Domain(problem, layout.mesh, layout.noise, layout.margin)
         self.widths = (np.sqrt(layout.variance) / self.mesh.spacing).round(9).tolist()
@@ -142,20 +143,6 @@ class Chain:
         y = y if field is None else y - field[-1, 0]
         return np.where(alive(y), y - maximum(y, parts, np.arange(parts.max() + 1))[parts], NOTHING)
 
-    def wary_terminal_y(self, y: Array) -> Array:
-        """The same, with the cost's mean over the last step's noise in place of the cost.
-
-        Exact paths stop just inside an exit. Gaussian steps that copy them would often end outside.
-        """
-        held, diffusion, logs = alive(y), self.everywhere(self.layout.steps - 1), []
-        cost = self._end_cost(self._nobody, of_logs=True) - self._fixed_end_cost - y
-        for values in (1 + cost.clip(0), 1):
-            log = padded(np.where(held, np.log(values), NOTHING))
-            for axis in range(self.mesh.dim):
-                log = diffusion.along(axis, log, self.widths[-1])
-            logs.append(log[:-2])
-        return np.where(held, 1 - np.exp(np.where(held, logs[0] - logs[1], 0)), NOTHING)
-
     def blank_field(self) -> Array:
         channels = 1 + self.problem.dynamics.has_drift * self.mesh.dim
         return np.zeros((self.layout.steps + 1, channels, self.mesh.size), np.float32)
@@ -178,7 +165,7 @@ class Chain:
             if problem.fields.parts and not end.is_hard:  # the trapezium rule's half step
                 cost = problem.field_cost(end.time, nodes, crowds(end.time)).numpy()
                 field[k, 0] = cost * (abs(layout.times[beside] - end.time) / 2 / layout.temperature)
-        if self._end_reacts:
+        if self.end_reacts:
             field[-1, 0] += self._end_cost(crowds(problem.horizon)) - self._fixed_end_cost
         return field
 
@@ -190,13 +177,26 @@ class Chain:
         fall = slope * lengths + _LEDGE * (lengths > 0) * (not self.layout.blurred_ends)
         return np.where(self.domain.open, np.fmax(potential[nearest] - fall, NOTHING), NOTHING)
 
-    def _end_cost(self, crowd: Population, of_logs: bool = False) -> Array:
-        """The terminal cost at each node, in nats."""
-        problem, heat = self.problem, self.layout.temperature
-        end = problem.constraints[-1]
-        return -cell_means(
-            self.mesh, lambda x: log_attraction(problem, end, x, crowd) / heat, of_logs
-        )
+    def _end_cost(self, crowd: Population) -> Array:
+        """The terminal cost at each node, in nats; its mean over the layout's `blur`, if any.
+
+        Exact paths stop just inside an exit. Gaussian steps that copy them would often end outside.
+        """
+        problem, layout, held = self.problem, self.layout, alive(self.ends[1])
+
+        def gain(x: Tensor) -> Array:
+            return log_attraction(problem, problem.constraints[-1], x, crowd) / layout.temperature
+
+        cost = -cell_means(self.mesh, gain, of_logs=layout.blur > 0)
+        if not layout.blur:
+            return cost
+        floor, diffusion, logs = cost.min() - 1, self.everywhere(layout.steps - 1), []
+        for values in (cost - floor, 1):
+            log = padded(np.where(held, np.log(values), NOTHING))
+            for axis in range(self.mesh.dim):
+                log = diffusion.along(axis, log, layout.blur / self.mesh.spacing)
+            logs.append(log[:-2])
+        return np.where(held, floor + np.exp((logs[0] - logs[1]) * held), cost)
 
     @cached_property
     def _fixed_end_cost(self) -> Array:

@@ -11,7 +11,7 @@ from numpy.linalg import norm
 from tdcfm.density.population import Population, Surrounded
 from tdcfm.solvers.grid.bridge import Bridge, Guess, crowd_at, miss, quotient, sweep
 from tdcfm.solvers.grid.chain import Chain, Steps
-from tdcfm.solvers.grid.ends import bulk
+from tdcfm.solvers.grid.ends import bulk, log_total
 from tdcfm.solvers.grid.mesh import Array, alive
 
 Tell = Callable[[dict[str, float]], None]
@@ -157,6 +157,9 @@ class _Pull(NamedTuple):
 
         made = chain.field(crowds)
         mass = np.array([bridge.mass(k) for k in range(len(made))])
+        if chain.end_reacts:  # an end that is still empty counts if the change would fill it
+            drawn = bridge.log_mass(len(made) - 1).astype(float) - made[-1, 0] + field[-1, 0]
+            mass[-1] = (mass[-1] + np.exp(drawn - log_total(drawn))) / 2
         # A cost that is the same for everyone changes nothing.
         made[:, 0] -= (np.einsum("kn,kn->k", made[:, 0], mass) / mass.sum(1))[:, None]
         pull, root = made - field, np.sqrt(mass)[:, None]

@@ -18,7 +18,8 @@ class Layout:
 
     The crowd moves at most `pace` times a step's variance, which is `temperature` times the
     problem's own. Walls to keep out of stand `margin` further out. With `blurred_ends`, as in
-    files of version 1, points are spread over the gaps between them.
+    files of version 1, points are spread over the gaps between them. A terminal cost is averaged
+    over a Gaussian of the deviation `blur`.
     """
 
     mesh: Mesh
@@ -28,6 +29,7 @@ class Layout:
     temperature: float = 1.0
     margin: float = 0.0
     blurred_ends: bool = True
+    blur: float = 0.0
 
     @property
     def steps(self) -> int:

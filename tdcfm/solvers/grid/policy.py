@@ -33,7 +33,7 @@ class GridPolicy(Policy):
 
     `wary_start` is that of a second bridge, which keeps clear of weighted walls and steers noisy
     agents. The exact one grazes the walls, and Gaussian steps that copy it would enter them.
-    On a leg with a free end, `end` and `wary_end` are the two bridges' Y at the last instant.
+    On a leg with a free end, `end` is the exact one's Y at the last instant.
     """
 
     problem: Problem
@@ -45,7 +45,6 @@ class GridPolicy(Policy):
     place: str = "cpu"
     wary_start: Array | None = None
     end: Array | None = None
-    wary_end: Array | None = None
 
     @property
     def dtype(self) -> torch.dtype:
@@ -72,7 +71,7 @@ class GridPolicy(Policy):
             return self.exact
         bridge = self.exact.bridge
         chain = bridge.chain.wary(self.steps)
-        return Reader(Bridge.of(chain, self.wary_start, bridge.field, self.wary_end))
+        return Reader(Bridge.of(chain, self.wary_start, bridge.field))
 
     def drift(self, t: float, x: Tensor, backward: bool) -> Tensor:
         safety, sign = self.safety(backward), -1 if backward else 1

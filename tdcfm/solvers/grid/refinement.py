@@ -111,14 +111,18 @@ def outgrown(bridge: Bridge, survey: Survey) -> Survey | None:
     chain, layout, mesh = bridge.chain, bridge.chain.layout, bridge.chain.mesh
     band = max(round(min(survey.pad, 2 * math.sqrt(survey.variance)) / 2 / mesh.spacing), 2)
     pressure, hurried = np.zeros((2, mesh.dim)), 0.0
-    for k in np.linspace(1, layout.steps - 2, 7).astype(int).clip(0).tolist():
-        mass, width = bridge.mass(k), chain.widths[k]
+    free = [] if chain.problem.constraints[1].is_hard else [layout.steps]
+    for k in np.linspace(1, layout.steps - 2, 7).astype(int).clip(0).tolist() + free:
+        mass = bridge.mass(k)
         for axis in range(mesh.dim):
             lines, opened = (
                 np.moveaxis(a.reshape(mesh.shape), axis, 0) for a in (mass, chain.domain.open)
             )
             sides = (lines[:band] * opened[0]).sum(), (lines[-band:] * opened[-1]).sum()
             pressure[:, axis] = np.maximum(pressure[:, axis], sides)
+        if k in free:
+            break
+        width = chain.widths[k]
         move = mesh.gradient(bridge.y[k]) * (width**2 * mesh.spacing)
         if bridge.field is not None and bridge.field.shape[1] > 1:
             move += bridge.field[k, 1:] * width

@@ -5,6 +5,7 @@ where g is the end's cost, v the noise's variance and d the length of the way ro
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,27 +13,29 @@ from torch import Tensor
 
 from tdcfm.density.population import Population, Surrounded
 from tdcfm.marginals import Relaxed
+from tdcfm.marginals.empirical import MOST_ATOMS
 from tdcfm.problem import Problem
 from tdcfm.sde import integrate
 from tdcfm.solvers.grid.crowd import even_crowd
 from tdcfm.solvers.grid.domain import Domain, enclosure
 from tdcfm.solvers.grid.ends import SURVEY_DRAWS, PointCloud, log_attraction
-from tdcfm.solvers.grid.mesh import Array, Mesh
+from tdcfm.solvers.grid.mesh import Array, Mesh, alive
 
-_NODES, _MOST_NODES = 1 << 16, 1 << 20  # of a lattice; the most in search of a door
+_LATTICES = 1 << 16, 1 << 18, 1 << 20  # nodes; the finer ones in search of a door
+_SHRED = 0.01  # of a density
 _SCOUTS = 12  # starts that stand for all
 _FARTHEST = 500.0  # deviations of the noise: a straight way that long costs 125,000 nats
 _UNLIKELY = 12.0  # nats dearer than the best end
-_DETOUR = 2.0  # times the best way: so far may walls, other costs and the crowd send an agent
+_DETOUR = 3.0  # times the best way: so far may walls, other costs and the crowd send an agent
 _SMALL_DETOUR = 0.02  # of a journey: as a width, it adds about 3% to the effort
 _RIVALS = 0.01  # the share of a cloud that marks the next best ends
 
 
-def scout(problem: Problem, starts: PointCloud, variance: float) -> PointCloud:
-    """Points that stand for the crowd at the free end of a leg, given those at its start."""
+def scout(problem: Problem, starts: PointCloud, variance: float) -> list[PointCloud]:
+    """Points that stand for the crowd at both ends of a leg whose end is free."""
     end, random = problem.constraints[-1], np.random.default_rng(0)
     x = starts.points[random.choice(len(starts.points), 1024, p=_shares(starts.weights))]
-    x = _drifted(problem, np.concatenate([x, starts.points[:256]]))
+    x = _drifted(problem, np.concatenate([x, starts.points[:MOST_ATOMS]]))
     pad = math.sqrt(2 * _UNLIKELY * variance)
     low, high = x.min(0) - pad, x.max(0) + pad
     crowd = even_crowd(np.array([low, high]), problem.dtype)
@@ -43,37 +46,39 @@ def scout(problem: Problem, starts: PointCloud, variance: float) -> PointCloud:
     else:
         low, high = _worth_going(problem, low, high, x, variance, crowd)
 
-    nodes = _NODES
-    while True:
+    for nodes in _LATTICES:
         domain = Domain(problem, _lattice(problem, *_with_walls(problem, low, high), nodes), 0.0)
-        gain = np.where(
-            domain.open, log_attraction(problem, end, domain.mesh.points, crowd), -np.inf
-        )
-        scouts, shares, lengths = _scouts(domain, x)
+        gain = log_attraction(problem, end, domain.mesh.points, crowd)
+        parts = domain.parts[domain.node_of(x)]
+        # A density's last shreds, as in the hollow of a pillar, should not set the mesh.
+        counted = np.bincount(parts, None, domain.parts.max() + 1) > _SHRED * len(x)
+        counted |= starts.is_given
+        scouts, shares, lengths = _scouts(domain, x[counted[parts]])
         odds = gain - lengths**2 / (2 * variance)
         straight = np.linalg.norm(domain.mesh.points.numpy() - scouts[:, None], axis=2)
-        cut_off = np.where(np.isinf(lengths), gain - straight**2 / (2 * variance), -np.inf)
+        beyond = np.isinf(lengths) & domain.open
         # A better end behind walls may have a door that this lattice is too coarse to show.
-        if nodes >= _MOST_NODES or not (cut_off.max(1) > odds.max(1) + 1).any():
+        if not (beyond & (gain - straight**2 / (2 * variance) > odds.max(1)[:, None] + 1)).any():
             break
-        nodes *= 4
-    if (lost := odds.max(1) < -1e20).any():
+    if not (reached := alive(odds.max(1))).all():
         raise ValueError(
             f"the {end.name} cannot be reached: walls cut the {starts.end.name} off from it near "
-            f"{np.round(scouts[lost.argmax()], 3).tolist()}. Open a way, or widen the {end.name}"
+            f"{np.round(scouts[reached.argmin()], 3).tolist()}. Open a way, or widen the {end.name}"
         )
     regret = odds.max(1, keepdims=True) - odds
     chances = shares @ _shares(np.exp(-regret))
-    if _has_other_costs(problem):
+    if not problem.has_only_walls or problem.free_space.moving.walls or end.uses_population:
         travel = np.take_along_axis(lengths, odds.argmax(1)[:, None], 1) ** 2 / (2 * variance)
         rivals = _local_minima(
-            domain.mesh, (regret / (_UNLIKELY + (_DETOUR**2 - 1) * travel)).min(0)
+            domain.mesh, (regret / (_DETOUR**2 * (_UNLIKELY / 2 + travel))).min(0)
         )
-        chances += _RIVALS * _shares(rivals)
+        rivals &= gain > np.median(gain[domain.node_of(x)]) + 1  # staying needs no way
+        chances += _RIVALS * rivals / max(rivals.sum(), 1)
     chosen = random.choice(domain.mesh.size, SURVEY_DRAWS, p=_shares(chances))
     points = domain.mesh.points.numpy()[chosen]
     points = points + (random.random(points.shape) - 0.5) * domain.mesh.spacing
-    return PointCloud(end, points, np.full(len(points), 1 / len(points)))
+    kept = counted[domain.parts[domain.node_of(starts.points)]] | problem.dynamics.has_drift
+    return [starts.only(kept), PointCloud(end, points, np.full(len(points), 1 / len(points)))]
 
 
 def finest_width(problem: Problem, cloud: PointCloud, variance: float, length: float) -> float:
@@ -99,6 +104,20 @@ def finest_width(problem: Problem, cloud: PointCloud, variance: float, length: f
     return float(min(well, max(layer, _SMALL_DETOUR * length)))
 
 
+def backed_off(problem: Problem, cloud: PointCloud, length: float) -> PointCloud:
+    """A free end's points moved off the walls, where there is room: a wall is not a passage."""
+    if cloud.end.is_hard:
+        return cloud
+    space, x = problem.free_space.still, torch.from_numpy(cloud.points).to(problem.dtype)
+    distance, normal = space.distance_and_normal(0.0, x)
+    for _ in range(4):
+        gained, turned = space.distance_and_normal(0.0, x + length / 4 * normal)
+        moves = (distance < length) & (gained > distance + length / 8)
+        x = x + length / 4 * normal * moves[:, None]
+        distance, normal = gained.where(moves, distance), turned.where(moves[:, None], normal)
+    return replace(cloud, points=x.double().numpy())
+
+
 def _drifted(problem: Problem, x: Array) -> Array:
     """Where the base drift alone carries points (n, d)."""
     if not problem.dynamics.has_drift:
@@ -119,7 +138,7 @@ def _worth_going(
     end, outer, points, gains = problem.constraints[-1], enclosure(problem), [], []
     for level in range(math.ceil(math.log2(_FARTHEST / math.sqrt(2 * _UNLIKELY))) + 1):
         reach = (2**level - 1) * math.sqrt(2 * _UNLIKELY * variance)
-        nodes = _lattice(problem, low - reach, high + reach, _NODES).points
+        nodes = _lattice(problem, low - reach, high + reach, _LATTICES[0]).points
         nodes = nodes[~problem.blocked(end.time, nodes)]
         try:
             gains.append(log_attraction(problem, end, nodes, crowd))
@@ -134,7 +153,13 @@ def _worth_going(
     gaps = np.stack([x.min(0) - y, y - x.max(0)])
     nearest = np.square(gaps.max(0).clip(0)).sum(1) / (2 * variance)
     farthest = np.square(np.abs(gaps).max(0)).sum(1) / (2 * variance)
-    good = y[gain - nearest / _DETOUR**2 > (gain - farthest).max() - _UNLIKELY / _DETOUR**2]
+    best, searched = y[(gain - farthest).argmax()], np.array([y.min(0), y.max(0)])
+    if (np.isinf(outer) & (np.abs(searched - best) < np.ptp(searched, axis=0) / 100)).any():
+        raise ValueError(
+            "the terminal cost falls so fast that no way is too long, and draws the crowd away "
+            "without bound; give it a least value, or lower sigma"
+        )
+    good = y[gain - nearest / _DETOUR**2 > (gain - farthest).max() - _UNLIKELY / 2]
     pad = np.ptp(np.vstack([good, x]), axis=0).max() / 32  # a few cells of their lattice
     return np.minimum(low, good.min(0) - pad), np.maximum(high, good.max(0) + pad)
 
@@ -145,7 +170,7 @@ def _with_walls(problem: Problem, low: Array, high: Array) -> tuple[Array, Array
     for wall in problem.free_space.still.walls:
         if (bounds := wall.shape.bounds) is not None:
             corners += [bounds[0].numpy() - size / 16, bounds[1].numpy() + size / 16]
-    far = 2 * _DETOUR * size
+    far = _DETOUR * size
     return np.min(corners, 0).clip(low - far), np.max(corners, 0).clip(None, high + far)
 
 
@@ -172,14 +197,7 @@ def _local_minima(mesh: Mesh, values: Array) -> Array:
     from scipy.ndimage import minimum_filter
 
     lowest = minimum_filter(values.reshape(mesh.shape), 5, mode="constant", cval=-1).ravel()
-    return np.asarray((values <= lowest) & (values < 1) | (values == 0))
-
-
-def _has_other_costs(problem: Problem) -> bool:
-    end = problem.constraints[-1]
-    return (
-        not problem.has_only_walls or bool(problem.free_space.moving.walls) or end.uses_population
-    )
+    return np.asarray((values <= lowest) & (values < 1))
 
 
 def _shares(weights: Array) -> Array:

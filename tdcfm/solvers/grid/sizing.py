@@ -43,7 +43,8 @@ def default_spacing(problem: Problem, survey: Survey) -> float:
     noise = math.sqrt(total / steps)
     spacing = min(max(costing(_CHEAP, steps), noise / 2), noise)
     # Joined steps save work as the mesh coarsens, until too few of them are left.
-    joined = (volume * total / LEAST_WIDTH**2 / _DEAR) ** (1 / (problem.dim + 2))
+    width = LEAST_WIDTH if problem.is_pinned else _LONGEST / 2
+    joined = (volume * total / width**2 / _DEAR) ** (1 / (problem.dim + 2))
     if costing(1.6 * _DEAR, steps) > noise:
         spacing = min(costing(_DEAR, steps), max(joined, costing(_DEAR, _FEWEST_STEPS)))
     if _is_cornering(problem):

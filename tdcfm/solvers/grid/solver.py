@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from tdcfm.marginals import TerminalCost
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
 from tdcfm.solvers.base import Progress, Run, Solver, check_place
@@ -48,6 +49,7 @@ class GridSolver(Solver):
 
     `spacing` is the distance between nodes; by default it follows the noise and the passages.
     `margin` sets back the walls to keep out of; by default, as far as noisy steps stay from them.
+    Agents also end that little inside an exit's sheer edge, unless `margin` is 0.
     `tolerance` bounds the L1 error of the ends. A mesh that needs more than `memory` GiB is
     refused. The work is done in float64 on the CPU; `device` and `dtype` are those of the answers.
 
@@ -181,13 +183,16 @@ class GridSolver(Solver):
             (leg.problem, leg.survey, mesh.spacing, n) for leg, n in zip(legs, steps, strict=True)
         ]
         temperature = max(sizing.least_temperature(*case) for case in cases)
-        margins = [
-            sizing.default_margin(*case) if self.margin is None else self.margin for case in cases
-        ]
-        return [
-            sizing.finest_layout(leg.problem, leg.survey, mesh, n, margin, temperature)
-            for leg, n, margin in zip(legs, steps, margins, strict=True)
-        ]
+        layouts = []
+        for problem, seen, spacing, n in cases:
+            margin = self.margin
+            if margin is None:
+                margin = sizing.default_margin(problem, seen, spacing, n)
+            layout = sizing.finest_layout(problem, seen, mesh, n, margin, temperature)
+            if self.margin != 0 and isinstance(problem.target, TerminalCost):
+                layout = replace(layout, blur=math.sqrt(layout.variance[-1] / temperature))
+            layouts.append(layout)
+        return layouts
 
 
 @dataclass

@@ -14,7 +14,7 @@ from tdcfm.problem import Problem
 from tdcfm.solvers.grid.domain import Domain, enclosure
 from tdcfm.solvers.grid.ends import SURVEY_DRAWS, PointCloud, Unreachable, stranded
 from tdcfm.solvers.grid.mesh import Array, Mesh
-from tdcfm.solvers.grid.scouting import finest_width, scout
+from tdcfm.solvers.grid.scouting import backed_off, finest_width, scout
 
 _FIRST_NODES, _SEARCHED_NODES, _MOST_NODES = 20_000, 320_000, 2_500_000
 _WIDEST = 8.0  # times the ends' box, in search of a way round walls of unknown extent
@@ -62,14 +62,15 @@ def survey(problem: Problem, variance: float, before: Survey | None = None) -> S
     if target.is_hard:
         ends.append(PointCloud.of(problem, target, SURVEY_DRAWS))
     else:
-        ends.append(scout(problem, ends[0], variance))
+        ends = scout(problem, ends[0], variance)
     ends, low, high, pad = _ends_and_box(problem, ends, variance)
     half_width, points = math.inf, [end.points for end in ends]
     levels = np.linspace(0.001, 0.999, 200)
     gaps = np.subtract(*(end.quantiles(levels) for end in ends))
     length = float(np.linalg.norm(np.abs(gaps).max(0)))
     if problem.free_space.still.walls:
-        low, high, way, half_width = _explore(problem, ends, low, high, pad)
+        clear = [backed_off(problem, end, math.sqrt(variance) / 3) for end in ends]
+        low, high, way, half_width = _explore(problem, clear, low, high, pad)
         length = max(length, way)
     first, last = (np.linalg.eigvalsh(np.atleast_2d(np.cov(x.T, bias=True)))[0] for x in points)
     spreads, cell = (math.sqrt(max(first, 0)), math.sqrt(max(last, 0))), 0.0
