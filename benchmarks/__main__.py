@@ -18,7 +18,7 @@ ON_THEIR_OWN = (
     "shows",
     "divergence",
 )
-WITH_DATA = ("dimensions", "maps", "maps --solver neural", "swarm", "fleets")
+WITH_DATA = ("dimensions", "kinds", "maps", "maps --solver neural", "swarm", "fleets")
 
 
 def main():
