@@ -6,9 +6,10 @@ import pytest
 import torch
 
 import tdcfm
-from tdcfm import gaussian
+from tdcfm import Relaxed, TerminalCost, gaussian
 from tdcfm.geometry import Box, Disc, Polygon, Quadric, SignedDistance
 from tdcfm.interactions import Congestion, DensityCost, Entropy, Obstacle, StateCost
+from tdcfm.marginals import SquaredDistance
 from tdcfm.sde import Brownian, LinearDrift, LinearSchedule, MeanField
 
 FIELDS = ("drift", "velocity", "value", "log_density")
@@ -121,6 +122,45 @@ def test_the_neural_solver_s_cost_and_gradient_are_those_of_the_closed_form():
     cost.backward()
     assert float(w.grad) == pytest.approx(-2 / 0.8**2, rel=0.03)
     assert float(cost.detach()) == pytest.approx(solution.report().total_cost, rel=0.03)
+
+
+def test_a_terminal_cost_counts_in_the_cost_and_has_a_gradient():
+    # From x, the regulator pays w (x - goal)^2 / (1 + 2w) + log(1 + 2w) / 2.
+    w, goal = (torch.tensor(value, requires_grad=True) for value in (1.5, 2.0))
+    exact = w * (goal**2 + 0.25) / (1 + 2 * w) + (1 + 2 * w).log() / 2
+    problem = tdcfm.Problem(gaussian([0], 0.5), TerminalCost(SquaredDistance([[goal]], w)))
+    cost = tdcfm.solve(problem, tdcfm.GridSolver()).cost(16_000)
+    found, expected = (torch.stack([c, *torch.autograd.grad(c, (w, goal))]) for c in (cost, exact))
+    assert found.tolist() == pytest.approx(expected.tolist(), rel=0.04)
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda w: tdcfm.Problem(gaussian([0], 0.5), Relaxed(gaussian([3], 0.8), w)),
+        lambda w: line(waypoints={0.5: Relaxed(gaussian([2], 0.6), w)}),
+    ],
+    ids=["target", "waypoint"],
+)
+def test_a_relaxed_end_counts_in_the_cost_and_has_a_gradient_in_its_weight(state):
+    def cost(w):
+        return tdcfm.solve(state(w), tdcfm.GridSolver()).cost()
+
+    w = torch.tensor(1.0, requires_grad=True)
+    (gradient,) = torch.autograd.grad(cost(w), w)
+    assert float(gradient) == pytest.approx(float(cost(1.2) - cost(0.8)) / 0.4, rel=0.08)
+
+
+def test_a_terminal_cost_can_be_learned_from_paths():
+    def solved(goal):
+        cost = TerminalCost(lambda x: 1.5 * (x[:, 0] - goal) ** 2)
+        return tdcfm.solve(tdcfm.Problem(gaussian([0], 0.5), cost), tdcfm.GridSolver())
+
+    observed, guess = solved(2.0).sample(4000, seed=1), torch.tensor(3.0, requires_grad=True)
+    solution = solved(guess)
+    (tdcfm.action(solution.problem, observed) - solution.cost()).backward()
+    # The regret is the KL between ends whose means differ by 3/4 (guess - 2), of variance 1/4.
+    assert float(guess.grad) == pytest.approx(4 * 0.75**2, rel=0.05)
 
 
 def test_observed_paths_are_least_surprising_to_the_problem_that_they_solve():

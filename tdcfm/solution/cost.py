@@ -1,4 +1,4 @@
-"""The cost of paths, as a function of the tensors that F and f depend on.
+"""The cost of paths, as a function of the tensors that F, f and the free ends depend on.
 
 By the envelope theorem, the gradient of the optimal cost is that of the cost of the optimal paths
 with the paths held still: dJ = E ∫ (dF - Z · df / sigma) dt.
@@ -15,6 +15,7 @@ from torch import Tensor
 from tdcfm.density.population import Population
 from tdcfm.geometry.shape import dot
 from tdcfm.interactions.obstacle import WALL_COST, Obstacle, is_plain_obstacle
+from tdcfm.marginals import Relaxed
 from tdcfm.problem import Problem
 from tdcfm.solution.paths import Paths
 from tdcfm.support.checks import as_array, as_point, checked_output
@@ -31,7 +32,7 @@ EDGE = 0.02  # of sigma √horizon: the kernel's width, where the density on an 
 
 
 def optimal_cost(solution: "Solution", n: int | None, seed: int) -> Tensor:
-    """E ∫ (½|Z|² + F) dt along n fresh paths."""
+    """E ∫ (½|Z|² + F) dt, and what is paid at free ends, along n fresh paths."""
     problem, clock, drifts = solution.problem, solution.clock, []
     times = clock.times
     if n is None:
@@ -42,7 +43,7 @@ def optimal_cost(solution: "Solution", n: int | None, seed: int) -> Tensor:
         return solution.population(times[k]) or Population(x[k])
 
     with seeded(seed), tracking():
-        total = _running_cost(problem, times, x, crowd)
+        total = _running_cost(problem, times, x, crowd) + _end_costs(problem, times, x)
         for k, (before, after) in enumerate(pairwise(times)):
             steered = (drifts[k] - _base_drift(problem, before, x[k], crowd(k))) * (after - before)
             steered = clock.unmixed(steered)
@@ -53,9 +54,10 @@ def optimal_cost(solution: "Solution", n: int | None, seed: int) -> Tensor:
 def action(problem: Problem, paths: Paths) -> Tensor:
     """The mean over `paths` of ∫ F dt + ∫ (½|f|² dt - f · dX) / sigma², with gradients.
 
-    This is all of their cost that depends on F and f (Girsanov's theorem), with the paths as each
-    other's crowd. So `action(problem, observed) - solution.cost()` is, up to a constant, how much
-    dearer the observed paths are than the best: it is least for the problem that they solve.
+    With what they pay at free ends, which is added, this is all of their cost that depends on the
+    problem (Girsanov's theorem), with the paths as each other's crowd. So `action(problem,
+    observed) - solution.cost()` is, up to a constant, how much dearer the observed paths are than
+    the best: it is least for the problem that they solve.
     """
     times, x = as_point(paths.t, "the paths' times").tolist(), as_array(paths.x, "the paths")
     if x.ndim != 3 or (len(x), x.shape[2]) != (len(times), problem.dim):
@@ -69,7 +71,7 @@ def action(problem: Problem, paths: Paths) -> Tensor:
     with seeded(0), tracking():
         x = x[:, torch.randperm(x.shape[1])].to(problem.dtype)
         crowd, unmixed = Population(x), problem.clock(1).unmixed
-        total = _running_cost(problem, times, x, crowd.__getitem__)
+        total = _running_cost(problem, times, x, crowd.__getitem__) + _end_costs(problem, times, x)
         for k, (before, after) in enumerate(pairwise(times)):
             carried = _base_drift(problem, before, x[k], crowd[k]) * (after - before)
             variance = problem.dynamics.noise((before + after) / 2) ** 2 * (after - before)
@@ -96,6 +98,20 @@ def _running_cost(problem: Problem, times: list[float], x: Tensor, crowd: Crowd)
                 cost = term.potential(t, points, problem.surrounded(t, crowd(k)))
                 cost = factor * checked_output(cost, (len(points),), points, term.name)
             total = total + span * cost.mean().to(total)
+    return total
+
+
+def _end_costs(problem: Problem, times: list[float], x: Tensor) -> Tensor:
+    """At each free or relaxed end, by the paths' nearest instant."""
+    total = x.new_zeros(())
+    for end in problem.constraints:
+        if end.is_hard:
+            continue
+        points = x[min(range(len(times)), key=lambda k: abs(times[k] - end.time))].to(problem.dtype)
+        crowd = Population(points)
+        if isinstance(end.end, Relaxed):  # a step's noise carries a few past the edge of its law
+            points = points[end.marginal.log_prob(points[:, : end.marginal.dim]).isfinite()]
+        total = total + problem.end_cost(end, points, crowd).mean().to(total)
     return total
 
 
