@@ -10,11 +10,20 @@ from hypothesis import strategies as st
 from torch import distributions
 
 import tdcfm
+from tdcfm import Game, Problem, Relaxed, TerminalCost, from_snapshots
 from tdcfm.density.population import Population
 from tdcfm.geometry import Box, Disc, Quadric, SignedDistance
-from tdcfm.interactions import Congestion, DensityCost, Entropy, Obstacle, Pairwise, StateCost
+from tdcfm.interactions import (
+    Congestion,
+    DensityCost,
+    Entropy,
+    Interaction,
+    Obstacle,
+    Pairwise,
+    StateCost,
+)
 from tdcfm.marginals import as_marginal
-from tdcfm.sde import Brownian, Clock, LinearSchedule, integrate
+from tdcfm.sde import Brownian, Clock, LinearSchedule, SecondOrder, integrate
 from tdcfm.support.randomness import seeded
 
 HERE, THERE = tdcfm.gaussian([0, 0]), tdcfm.gaussian([8, 0])
@@ -97,6 +106,93 @@ def test_the_formula_for_segments_and_discs_agrees_with_halving(clearance):
 def test_bad_input_is_named_before_training(build, words):
     with pytest.raises(ValueError, match=words):
         build()
+
+
+def moving(dynamics, interaction=None, target=THERE, **more):
+    return Problem(HERE, target, interaction, dynamics, **more)
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda: moving(Brownian(lambda t, x: 1 + x)), "depends on x"),
+        (lambda: moving(Brownian(lambda x: 1 + x[:, 0])), "depends on x"),
+        (lambda: moving(SecondOrder(2, lambda x: x.norm(dim=1))), "depends on x"),
+        (lambda: moving(Brownian(lambda t: t * torch.eye(2))), "matrix must be constant"),
+        (lambda: moving(Brownian([1, 0])), r"cannot be reached.* along \(0, 1\)"),
+        (lambda: moving(Brownian([[1], [1]])), r"cannot be reached.* along \(.*0.707, .*0.707\)"),
+        (lambda: moving(SecondOrder(2, [1, 0])), "cannot be reached"),
+        (lambda: moving(Brownian([0, 1], lambda t, x: x.flip(1) ** 3)), "must be linear in x"),
+        (lambda: moving(Brownian(torch.eye(3))), "sigma has 3 rows and the ends 2"),
+        (lambda: Brownian([1, -1]), "none negative"),
+        (lambda: SecondOrder(2, torch.eye(4)), "sigma has 4 rows"),
+        (lambda: SecondOrder(2, force=lambda x: -x), r"function of \(t, positions\)"),
+        (lambda: moving(SecondOrder(2, force=lambda t, x: x[:, 0])), "force of SecondOrder"),
+        (lambda: moving(SecondOrder(4)), "4 coordinates for positions alone, or 8"),
+        (lambda: moving(SecondOrder(2), waypoints={0.5: [[0, 0, 0]]}), "0.5 has dimension 3"),
+        (lambda: moving(SecondOrder(2), waypoints={-1: HERE}), "strictly between 0 and"),
+        (lambda: moving(SecondOrder(2), StateCost(lambda t, x: x[:, 2])), "sees_velocities=True"),
+        (
+            lambda: moving(SecondOrder(2), target=TerminalCost(lambda x: x @ x.new_ones(2))),
+            "TerminalCost gets 4 coordinates",
+        ),
+        (lambda: tdcfm.solve(moving(SecondOrder(2)), tdcfm.GridSolver()), "take the SecondOrder"),
+        (lambda: TerminalCost(lambda t, x: x[:, 0]), "takes no time"),
+        (lambda: TerminalCost(THERE), r"function of \(x\)"),
+        (lambda: Problem(HERE, TerminalCost(lambda x: x)), "TerminalCost.*returned shape"),
+        (lambda: Problem(HERE, TerminalCost(lambda x: x[:, 0] / 0)), "NaN or infinity"),
+        (lambda: Problem(HERE, lambda x: x[:, 0]), "use tdcfm.TerminalCost"),
+        (lambda: Problem(HERE, TerminalCost(lambda x: x[:, 0])).reversed(), "cannot be a source"),
+        (lambda: Problem(HERE, THERE, waypoints={0.5: TerminalCost(abs)}), "is for the target"),
+        (lambda: Problem(Relaxed(HERE, 1), THERE), "source cannot be Relaxed"),
+        (lambda: Relaxed(THERE, 0), "weight must be positive"),
+        (lambda: Relaxed([[1, 2]], 1), "bandwidth"),
+        (lambda: Game([Problem(HERE, THERE)]), "maps names to problems"),
+        (lambda: Game({"a": Problem(HERE, THERE, Congestion(of="A"))}), "reacts to 'A', which is"),
+        (
+            lambda: Game({"a": Problem(HERE, TerminalCost(lambda x, p: p.of("b").log_density(x)))}),
+            "reacts to 'b', which is not in the game",
+        ),
+        (lambda: Game({"a": moving(Brownian()), "b": moving(Brownian(), horizon=2)}), "horizon"),
+        (
+            lambda: Game({"a": moving(Brownian(), Congestion(of="b")), "b": Problem([[0]], [[1]])}),
+            "moves in 2 dimensions and reacts to 'b'",
+        ),
+        (lambda: tdcfm.solve(Problem(HERE, THERE, Congestion(of="b"))), "solve a tdcfm.Game"),
+        (lambda: from_snapshots({0: HERE}), "two or more times"),
+        (lambda: from_snapshots({0: HERE, 1: [[0.0], [1.0]]}), "t = 1 has 1 coordinates"),
+        (lambda: from_snapshots({0: [[0, 0]], 1: THERE}), "give sigma"),
+    ],
+)
+def test_bad_noise_free_ends_and_groups_are_named(build, words):
+    with pytest.raises(ValueError, match=words):
+        build()
+
+
+def test_with_momentum_costs_see_positions_unless_they_ask_for_more():
+    def total(t, x):
+        return x.sum(1)
+
+    class Own(Interaction):
+        def cost(self, t, x, population):
+            return total(t, x)
+
+    state, terms = (
+        torch.tensor([[1.0, 2, 30, 40]]),
+        (StateCost(total), StateCost(total, True), Own()),
+    )
+    costs = [moving(SecondOrder(2), term).field_cost(0.0, state, None).item() for term in terms]
+    assert costs == [3, 73, 73]
+
+
+def test_snapshots_give_one_problem_in_any_units_and_order():
+    clouds = {t: torch.randn(300, 2).double() + t for t in (5, 2, 3)}
+    plain = from_snapshots(clouds)
+    scaled = from_snapshots({24 * t: 1000 * clouds[t] for t in sorted(clouds)})
+    assert (plain.horizon, list(plain.waypoints), plain.dim) == (3, [1], 4)
+    assert torch.equal(plain.source.points, clouds[2])
+    assert scaled.dynamics.sigma == pytest.approx(plain.dynamics.sigma * 1000 / 24**1.5)
+    assert from_snapshots({t: clouds[t] for t in (2, 3)}).dim == 2
 
 
 def test_ends_agree_with_torchs_distributions():

@@ -11,6 +11,7 @@ from torch import Tensor
 from tdcfm.density.population import Population
 from tdcfm.marginals.conversion import as_marginal
 from tdcfm.support.checks import as_positive, check_arguments, checked_output, name_of, settle
+from tdcfm.support.gradients import live
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,11 @@ class TerminalCost:
     def __post_init__(self) -> None:
         arguments = "x, population" if self.uses_population else "x"
         check_arguments(self.fn, arguments, "what TerminalCost takes")
+        if self.uses_population and next(iter(signature(self.fn).parameters)) == "t":
+            raise ValueError(
+                "a terminal cost is paid at the horizon, so it takes no time; give TerminalCost "
+                "a function of (x), or of (x, population)"
+            )
 
     @cached_property
     def uses_population(self) -> bool:
@@ -74,5 +80,5 @@ class Relaxed:
     def cost(self, x: Tensor, population: Population) -> Tensor:
         """The cost (n,) at points (n, d), which is infinite where `end` has no mass."""
         x, crowd = x[:, : self.end.dim], population.leading(self.end.dim)
-        paid: Tensor = self.weight * (crowd.log_density(x) - self.end.log_prob(x))
+        paid: Tensor = live(self, "weight") * (crowd.log_density(x) - self.end.log_prob(x))
         return paid

@@ -53,9 +53,18 @@ def check_dimensions(problem: "Problem") -> None:
 @torch.no_grad()
 def check_problem(problem: "Problem") -> None:
     """Try the functions at every end, the ends on the walls, and the control on every direction."""
-    for end in problem.marginals:
-        _check_end(problem, end)
-    problem.try_terms(problem.constraints[-1], problem.probes(64).to(problem.dtype))
+    try:
+        for end in problem.marginals:
+            _check_end(problem, end)
+        problem.try_terms(problem.constraints[-1], problem.probes(64).to(problem.dtype))
+    except (RuntimeError, IndexError) as error:
+        if problem.positions == problem.dim:
+            raise
+        raise ValueError(
+            f"a function of the problem failed ({error}). With momentum, a TerminalCost gets "
+            f"{problem.dim} coordinates, positions and then velocities; a StateCost gets the "
+            f"{problem.positions} positions, unless it has sees_velocities=True"
+        ) from error
     mixing = problem.dynamics.mixing
     if mixing is None or mixing.shape[1] == problem.dim:
         return

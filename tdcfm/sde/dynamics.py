@@ -33,7 +33,7 @@ class Dynamics(ABC):
             return self._factors[0]
         try:
             return float(_level_at(self.sigma, t) if callable(self.sigma) else self.sigma)
-        except (TypeError, ValueError, RuntimeError) as error:
+        except (TypeError, ValueError, RuntimeError, IndexError, AttributeError) as error:
             raise ValueError(
                 "a sigma that is a function must take t alone and return one number: noise that "
                 "depends on x cannot be solved for, and a matrix must be constant and given as "
