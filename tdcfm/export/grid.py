@@ -1,6 +1,6 @@
 """A grid solution's drift, for a tracer: tables of the potential, read as `GridPolicy` does."""
 
-from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 import torch
@@ -32,6 +32,13 @@ class GridDrift:
             for wall in self.domain.walls
         ]
 
+        sides = np.array(list(product((0.0, 1.0), repeat=self.mesh.dim)))
+        self.low = _table(np.array(self.mesh.low)[:, None])
+        self.last_cell = _table(np.array(self.mesh.shape)[:, None] - 2.0)
+        self.strides = _table(np.ones_like(sides) * self.mesh.strides)
+        self.corner_steps = _table(sides @ self.mesh.strides)[:, None]
+        self.far_sides = _table(1 - sides[..., None])
+
         # Tables hold only the open nodes, which `column` numbers.
         (used,), column = self.domain.open.nonzero(), self.domain.open.cumsum() - 1
         name = "y_hat" if backward else "y"
@@ -40,7 +47,7 @@ class GridDrift:
         self.beside = _table(column[reader.beside[..., used]].reshape(-1, len(used)).astype("i4"))
         self.per_length = _table(reader.per_length[:, used]).float()
         self.column, self.node = _table(column[self.domain.nearest_open]), _table(used)
-        self.open = _table(self.domain.open)
+        self.closed = _table(~self.domain.open)
         least = (self.domain.distance - self.mesh.half_diagonal).reshape(self.mesh.shape)
         self.distance = _table(np.pad(least, 1)).float()
 
@@ -55,9 +62,9 @@ class GridDrift:
     def __call__(self, t: Tensor, x: Tensor) -> Tensor:
         problem, clock = self.problem, self.safety.clock
         now, points = (problem.horizon - t if self.backward else t), x.to("cpu", torch.float64)
-        nodes, weights = self._corners(points)
+        nodes, weights = self._corners(places := self._places(points))
         if self.walls:
-            doubtful, corners = ~self.open.take(nodes).all(0), torch.cat([nodes, weights]).T
+            doubtful, corners = self.closed.take(nodes.long()).any(0), torch.cat([nodes, weights]).T
             nodes, weights = update_rows(doubtful, self._off_walls, t, corners, points).T.chunk(2)
         columns = self.column.take(nodes.long())
         slope, base = self._slope(t, columns, weights), self._base(t, x)
@@ -70,58 +77,45 @@ class GridDrift:
         drift = slope.to(x) * (clock.step_noise(now, x) ** 2 / clock.dt) + base
         if problem.free_space.moving.walls:
             return self.safety.drift(now, x, drift)
-        return self.safety.drift(now, x, drift, self._least_distance(points).to(x))
+        return self.safety.drift(now, x, drift, self._least_distance(places).to(x))
 
-    def _places(self, points: Tensor) -> Iterator[tuple[Tensor, int, int]]:
-        """For each axis: the points' places in nodes, the last node, and the stride."""
-        mesh = self.mesh
-        axes = zip(points.unbind(1), mesh.low, mesh.shape, mesh.strides, strict=True)
-        return (((x - low) / mesh.spacing, count - 1, stride) for x, low, count, stride in axes)
+    def _places(self, points: Tensor) -> Tensor:
+        """(d, n): where points (n, d) lie, in nodes."""
+        return (points.T.contiguous() - self.low) / self.mesh.spacing
 
-    def _corners(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The nodes round points (n, d), and their multilinear weights: both (2**d, n)."""
-        sides = []
-        for place, last, stride in self._places(points):
-            cell = place.clamp(0, last - 1).long()
-            share, node = (place - cell).clamp(0, 1), cell * stride
-            sides.append((torch.stack([node, node + stride]), torch.stack([1 - share, share])))
-        if len(sides) == 1:
-            return sides[0]
-        (rows, across), (columns, up) = sides
-        return (rows[:, None] + columns).flatten(0, 1), (across[:, None] * up).flatten(0, 1)
+    def _corners(self, places: Tensor) -> tuple[Tensor, Tensor]:
+        """The nodes round places (d, n), and their multilinear weights: both (2**d, n)."""
+        cell = places.clamp_min(0).minimum(self.last_cell).floor()
+        weights = ((places - cell).clamp(0, 1) - self.far_sides).prod(1).abs()
+        return torch.addmm(self.corner_steps, self.strides, cell), weights
 
-    def _least_distance(self, points: Tensor) -> Tensor:
+    def _least_distance(self, places: Tensor) -> Tensor:
         """A lower bound on the distance from fixed walls; outside the mesh, none is known."""
-        node = sum(
-            (place + 1.5).clamp(0, last + 2).long() * (stride + 2 * (stride > 1))
-            for place, last, stride in self._places(points)
-        )
-        return self.distance.take(node)  # type: ignore[arg-type]
+        node = (places + 1.5).clamp_min(0).minimum(self.last_cell + 3).long()
+        return self.distance[node.unbind()]
 
     def _off_walls(self, t: Tensor, corners: Tensor, points: Tensor) -> Tensor:
         """Open nodes on the points' own side of a wall, and their weights."""
         for wall, offset in self.walls:
             distance, normal = wall.distance_and_normal(t, points.to(self.problem.dtype))
             points = points + (offset - distance).clamp_min(0)[:, None] * normal
-        nodes, weights = self._corners(points)
-        usable = self.open.take(nodes)
-        weights = (weights + 1e-9) * (usable | ~usable.any(0))
+        nodes, weights = self._corners(self._places(points))
+        closed = self.closed.take(nodes.long())
+        weights = (weights + 1e-9) * (closed == closed.all(0))
         return torch.cat([nodes, weights / weights.sum(0)]).T
 
     def _slope(self, t: Tensor, columns: Tensor, weights: Tensor) -> Tensor:
         last = len(self.potential) - 1
         place = interpolate(t, self.times, self.places).clamp(0, last)
-        rows = torch.cat([place, place + 1]).long().clamp_max(last)
-        shares = torch.cat([1 - place.frac(), place.frac()])
+        rows, share = torch.cat([place, place + 1]).long().clamp_max(last), place.frac()
         if self.atoms is not None:
-            shares = shares * self.left[rows + int(self.backward)]
-            shares = shares / shares.sum()
+            early, late = self.left[rows + int(self.backward)]
+            share = share * late / early.lerp(late, share[0])
         beside = self.beside.index_select(1, columns.flatten()).flatten()
         values = self.potential.index_select(0, rows).index_select(1, beside)
-        behind, ahead = values.reshape(2, self.mesh.dim, 2, -1).unbind(2)
-        slopes = torch.tensordot(shares.to(values), ahead - behind, 1)
-        slopes = slopes * self.per_length.index_select(1, columns.flatten())
-        return (slopes.unflatten(1, weights.shape) * weights).sum(1).T
+        behind, ahead = values.view(2, self.mesh.dim, 2, *columns.shape).unbind(2)
+        early, late = (ahead - behind).unbind()
+        return (early.lerp(late, share.to(values)) * self.per_length[:, columns] * weights).sum(1).T
 
     def _to_atoms(self, left: Tensor, slope: Tensor, ahead: Tensor, node: Tensor) -> Tensor:
         return self.atoms.slope(ahead, node, left, slope)  # type: ignore[union-attr]

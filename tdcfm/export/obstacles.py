@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
+from torch.nn.functional import pad
 
 from tdcfm.export.tracing import interpolate, update_rows
 from tdcfm.geometry import Shape
 from tdcfm.geometry.cylinder import Cylinder
 from tdcfm.geometry.outline import EdgeIndex
 from tdcfm.geometry.polygon import Outlined
-from tdcfm.geometry.shape import Complement, Union, dot, length
+from tdcfm.geometry.shape import Complement, Union, dot, unit
 from tdcfm.interactions import Obstacle
 from tdcfm.interactions.free_space import FreeSpace
 from tdcfm.interactions.safety import KEEP_OUT_MARGIN, REACH, SafetyFilter
@@ -47,8 +49,9 @@ class TraceableFilter(SafetyFilter):
             return drift
         if distance is None:
             distance = FreeSpace(tuple(self.obstacles)).distance(t + self.clock.dt, x)
-        reach = (KEEP_OUT_MARGIN + REACH) * self.clock.step_noise(t, x)
-        near, plain = distance < reach + length(drift) * self.clock.dt, super().drift
+        reach = (KEEP_OUT_MARGIN + REACH) * max(self.clock.variance) ** 0.5
+        near = distance.sub(vector_norm(drift, dim=1), alpha=self.clock.dt) < reach
+        plain = super().drift
         return update_rows(near, lambda t, drift, x: plain(t, x, drift), t, drift, x)
 
 
@@ -77,77 +80,88 @@ def _traceable(shape: Shape) -> Shape:
 
 @dataclass(frozen=True, eq=False)
 class _IndexedOutline(Shape):
-    """The shape that lies to the left of `edges` (e, 4). Its nearest edge also gives the sign."""
+    """The shape that lies to the left of `edges` (e, 4). Its nearest edge also gives the sign.
+
+    An edge is where four half-planes meet, so a point's distance from it is the length of the
+    vector of its excesses over them. That takes few operations, each of which a program pays for.
+    """
 
     edges: Tensor
     exact = True
 
     def distance(self, x: Tensor) -> Tensor:
-        return self.distance_and_normal(x)[0]
+        return _signed_length(self._measure(x)[1]).to(x)
 
     def distance_and_normal(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        points = x.to("cpu", torch.float64)
-        frame = self._frames[self._nearest(points)]
-        across, beyond = _offsets(points, frame)
-        size = torch.hypot(across, beyond)
+        planes, excess = self._measure(x)
         # On the outline itself the offset has no direction, so the edge's own normal serves.
-        sideways = across.abs() + self._hair
-        normal = (
-            frame[:, 2:4] * (beyond * across.sign())[:, None] + frame[:, 4:6] * sideways[:, None]
-        )
-        return size.copysign(across).to(x), (normal / torch.hypot(sideways, beyond)[:, None]).to(x)
+        weights = excess.relu().copysign(excess[:, :1]) + self._hair
+        normal = (weights * planes[..., :2]).sum(1)
+        return _signed_length(excess).to(x), (normal / vector_norm(normal, 2, 1, True)).to(x)
+
+    def _measure(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The half-planes (n, 4, 3) of each point's nearest edge, and its excesses (n, 4, 1)."""
+        points = pad(x.to("cpu", torch.float64) - self._index.low, (0, 1), value=1.0)[..., None]
+        planes = self._planes.index_select(0, self._nearest(points))
+        return planes, planes.bmm(points)
 
     def _nearest(self, points: Tensor) -> Tensor:
         if len(self.edges) <= _FEW_EDGES:
-            return _rank(points[:, None], self._frames).argmin(1)
-        low, width, cells, first, counts, listed = self._index
-        i, j = ((points - low) / width).clamp(0, cells + 1).long().unbind(1)
-        cell = i * (cells + 2) + j
-        count = counts[cell].long()
-        owner = torch.repeat_interleave(count)
+            excess = points[..., 0] @ self._planes.flatten(0, 1).T
+            return vector_norm(excess.relu().unflatten(1, (-1, 4)), dim=2).argmin(1)
+        _, width, cells, ends, counts, listed = self._index
+        i, j, _ = (points / width).clamp(0, cells - 1).long()[..., 0].unbind(1)
+        cell = j.add(i, alpha=cells)
+        count = counts.index_select(0, cell)
+        owner = torch.repeat_interleave(count).long()
         torch._check(owner.shape[0] > 0)
-        skip = first[cell] + count - count.cumsum(0)
-        edge = listed[skip[owner] + torch.arange(owner.shape[0], device="cpu")]
-        rank = _rank(points[owner], self._frames.index_select(0, edge))
-        least = points[:, 0].scatter_reduce(0, owner, rank, "amin", include_self=False)
-        return torch.zeros_like(cell).scatter_reduce(
-            0, owner, edge * (rank == least[owner]), "amax"
-        )
+        skip = (ends.index_select(0, cell) - count.cumsum(0)).index_select(0, owner)
+        edge = listed.index_select(0, skip + torch.arange(owner.shape[0], device="cpu"))
+        excess = self._planes.index_select(0, edge).bmm(points.index_select(0, owner))
+        far = vector_norm(excess.relu(), dim=(1, 2))
+        least = far.new_empty(cell.shape).scatter_reduce(0, owner, far, "amin", include_self=False)
+        chosen = edge * (far == least.index_select(0, owner))
+        return cell.scatter_reduce(0, owner, chosen, "amax", include_self=False)
 
     @cached_property
-    def _frames(self) -> Tensor:
-        """(e, 7): each edge's middle, tangent, outward normal and half its length."""
+    def _planes(self) -> Tensor:
+        """(e, 4, 3): the outer side, the inner side and both ends, about the index's corner."""
         start, span = self.edges.split(2, 1)
-        size = length(span)[:, None]
-        outward = torch.stack([span[:, 1], -span[:, 0]], 1)
-        return torch.cat([start + span / 2, span / size, outward / size, size / 2], 1)
+        along = unit(span)
+        outward = torch.stack([along[:, 1], -along[:, 0]], 1)
+        along = along * (1 + 5e-7)  # at a shared corner, the edge that faces the point wins the tie
+        normals = torch.stack([outward, -outward, -along, along], 1)
+        through = torch.stack([start, start, start, start + span], 1) - self._index.low
+        return torch.cat([normals, -dot(normals, through)[..., None]], 2)
 
     @cached_property
-    def _hair(self) -> float:
-        return 1e-12 * float(self.edges.abs().max())
+    def _hair(self) -> Tensor:
+        return 1e-12 * self.edges.abs().max() * torch.eye(4, 1, dtype=torch.float64, device="cpu")
 
     @cached_property
-    def _index(self) -> tuple[Tensor, float, int, Tensor, Tensor, Tensor]:
-        """The library's lists of edges for each cell, in a rim of cells that list every edge."""
+    def _index(self) -> "_Cells":
         index = EdgeIndex(self.edges.numpy())
         (low, side), (cells, *lists) = index._square, index._lists
         first, counts, listed = (torch.from_numpy(table).int() for table in lists)
         first, counts = (
-            torch.nn.functional.pad(table.reshape(cells, cells), [1] * 4, value=rim).flatten()
+            pad(table.reshape(cells, cells), [1] * 4, value=rim).flatten()
             for table, rim in ((first, len(listed)), (counts, len(self.edges)))
         )
         listed = torch.cat([listed, torch.arange(len(self.edges), device="cpu")])
-        return torch.from_numpy(low - side / cells), side / cells, cells, first, counts, listed
+        corner = torch.from_numpy(low - side / cells)
+        return _Cells(corner, side / cells, cells + 2, first + counts, counts, listed)
 
 
-def _offsets(points: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
-    """How far points lie outwards of edges' lines, and beyond their ends."""
-    gap, half = points - frames[..., :2], frames[..., 6]
-    along = dot(gap, frames[..., 2:4])
-    return dot(gap, frames[..., 4:6]), along - along.clamp(-half, half)
+class _Cells(NamedTuple):
+    """The library's lists of edges for each cell, in a rim of cells that list every edge."""
+
+    low: Tensor
+    width: float
+    cells: int
+    ends: Tensor
+    counts: Tensor
+    listed: Tensor
 
 
-def _rank(points: Tensor, frames: Tensor) -> Tensor:
-    """The squared distance. At a shared corner, the edge that faces the point wins the tie."""
-    across, beyond = _offsets(points, frames)
-    return torch.addcmul(across.square(), beyond, beyond, value=1 + 1e-6)
+def _signed_length(excess: Tensor) -> Tensor:
+    return vector_norm(excess.relu(), dim=1).copysign(excess[:, 0])[:, 0]

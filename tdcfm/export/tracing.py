@@ -51,8 +51,10 @@ def update_rows(
 def interpolate(t: Tensor, times: Tensor, values: Tensor) -> Tensor:
     """(1, ...): `values` (k, ...) at rising `times` (k,), joined by straight lines."""
     row = torch.searchsorted(times[1:-1], t[None])
-    share = (t - times[row]) / (times[row + 1] - times[row])
-    return values[row].lerp(values[row + 1], share)
+    rows = torch.cat([row, row + 1])
+    before, after = times.index_select(0, rows).unbind()
+    early, late = values.index_select(0, rows).chunk(2)
+    return early.lerp(late, (t - before) / (after - before))
 
 
 def trace(drift: Drift, t: Tensor, x: Tensor) -> torch.export.ExportedProgram:
