@@ -1,13 +1,14 @@
 """Writes the small saved solutions that every later version must open, with their answers.
 
-Run it, with the names of the kinds that have changed, when the format version rises. Files of a
-released version are never rewritten; before its release, delete them to make them again.
+`python tests/make_fixtures.py` writes those of the kinds that this format version brought, over any
+that are there; with names, it writes those kinds. Never run it for a version that is released.
 """
 
 import json
 import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -15,15 +16,26 @@ import torch
 import tdcfm
 from tdcfm.geometry import Box, Disc, OccupancyMap
 from tdcfm.interactions import Congestion, Entropy, Obstacle, StateCost
+from tdcfm.interpolants import TrajectoryOptimised
+from tdcfm.marginals import SquaredDistance
 from tdcfm.nets import GuidedNet, PlainNet
-from tdcfm.sde import Brownian, LinearDrift, LinearSchedule, Opinion
+from tdcfm.sde import Brownian, LinearDrift, LinearSchedule, Opinion, SecondOrder
 from tdcfm.storage import VERSION
+from tdcfm.support.groups import by_name
 
 FOLDER = Path(__file__).parent / "fixtures"
 POINTS = torch.tensor([[-1.0, 0.3], [0.0, -0.6], [0.8, 0.5]], dtype=torch.float64)
 
 
-def answers(solution):
+def answers(solved):
+    return {
+        f"{group} {name}".strip(): values
+        for group, solution in by_name(solved).items()
+        for name, values in _answers(solution).items()
+    }
+
+
+def _answers(solution):
     points = POINTS.repeat(1, solution.problem.dim)[:, : solution.problem.dim]
     fields = {
         "drift": solution.drift,
@@ -94,15 +106,43 @@ def jobs():
     }
 
 
+def newest_jobs():
+    """The kinds of problem that came with format version 3, on the least work that will do."""
+    left, right = (tdcfm.gaussian([side, 0], std=0.4) for side in (-2, 2))
+    pillar, tilted = Obstacle(Disc([0, 0.2], 0.4)), Brownian([[1.0, 0.0], [0.4, 0.6]])
+    exits = tdcfm.TerminalCost(SquaredDistance([[2, -1], [2, 1]], 2))
+    cells = np.random.default_rng(0).normal(size=(3, 40, 1)) * 0.3
+    west = tdcfm.Problem(tdcfm.gaussian([1], 0.4), tdcfm.gaussian([-1], 0.4), steps=12)
+    east = tdcfm.Problem(west.target, west.source, Congestion(of="west"), steps=12)
+    at_rest = [tdcfm.gaussian([side, 0, 0, 0], std=0.4) for side in (-2, 2)]
+    on_any_solver = {
+        "matrix": tdcfm.Problem(left, right, pillar, tilted, steps=12),
+        "terminal": tdcfm.Problem(left, exits, steps=12),
+        "relaxed": tdcfm.Problem(left, tdcfm.Relaxed(right, 3), steps=12, waypoints={0.4: left}),
+        "game": tdcfm.Game({"east": east, "west": west}),
+    }
+    problems = on_any_solver | {
+        "linear": tdcfm.Problem(left, right, None, tilted, steps=12),
+        "momentum": tdcfm.Problem(*at_rest, pillar, SecondOrder(2, drag=0.1), 3, steps=32),
+        "snapshots": tdcfm.from_snapshots({t: cells[t] + t**2 for t in range(3)}).changed(steps=16),
+    }
+    sizes = {"stages": 1, "warm_up": 8, "updates": 4, "pairs": 512, "paths": 16, "batch": 64}
+    brief = TrajectoryOptimised(effort=0.004)
+    solver = tdcfm.FBSDESolver(net=partial(GuidedNet, width=8), interpolant=brief, **sizes)
+    grid = tdcfm.GridSolver(spacing=0.25)
+    return {f"neural-{name}": (problem, solver) for name, problem in problems.items()} | {
+        f"grid-{name}": (problem, grid) for name, problem in on_any_solver.items()
+    }
+
+
+@patch("tdcfm.solution.equilibrium.AGENTS", 64)  # whose crowds would take megabytes
 def main():
-    for name in sys.argv[1:] or jobs():
-        problem, solver = jobs()[name]
-        file = FOLDER / f"{name}-v{VERSION}.safetensors"
-        if not file.exists():
-            solution = tdcfm.solve(problem, solver)
-            solution.save(file)
-            file.with_suffix(".json").write_text(json.dumps(answers(solution)) + "\n")
-            print(f"Wrote {file.name}, {file.stat().st_size:,} bytes")
+    every = jobs() | newest_jobs()
+    for name in sys.argv[1:] or newest_jobs():
+        file, solution = FOLDER / f"{name}-v{VERSION}.safetensors", tdcfm.solve(*every[name])
+        solution.save(file, overwrite=True)
+        file.with_suffix(".json").write_text(json.dumps(answers(solution)) + "\n")
+        print(f"Wrote {file.name}, {file.stat().st_size:,} bytes")
 
 
 if __name__ == "__main__":

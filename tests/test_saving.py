@@ -2,15 +2,17 @@ import importlib
 import json
 import pkgutil
 import re
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import pytest
 import torch
-from make_fixtures import FOLDER, answers, interrupted, with_code
+from make_fixtures import FOLDER, answers, interrupted, newest_jobs, with_code
+from safetensors import safe_open
 from torch import distributions
 
 import tdcfm
+from tdcfm.export import traceable_drift
 from tdcfm.geometry import Box, Disc, FloorPlan, OccupancyMap, Polygon, Shape, SignedDistance
 from tdcfm.interactions import Congestion, Entropy, Interaction, Obstacle, Pairwise, StateCost
 from tdcfm.marginals import Marginal
@@ -18,6 +20,7 @@ from tdcfm.nets import ValueNet
 from tdcfm.sde import Brownian, CosineSchedule, Dynamics, LinearDrift
 from tdcfm.solution import Policy
 from tdcfm.storage import catalogue, fingerprint, read, write
+from tdcfm.support.groups import by_name
 
 QUICK = {"stages": 0, "warm_up": 5, "pairs": 64, "batch": 64}
 ENDS = tdcfm.gaussian([-2, 0], 0.3), tdcfm.gaussian([2, 0], 0.3)
@@ -176,6 +179,47 @@ def test_a_file_is_never_replaced_unasked(path, own_solution):
     assert path.read_text() == "precious"
     own_solution.save(path, overwrite=True)
     assert tdcfm.load(path, own_problem()).steps == 12
+
+
+@pytest.mark.parametrize("kind", newest_jobs())
+def test_every_kind_resumes_saves_reverses_and_is_traceable(path, kind):
+    problem, solver = newest_jobs()[kind]
+    checkpoint, kept = path.with_name("run.safetensors"), {}
+
+    def keep_the_first_stage(news):
+        if news.done == 2:
+            kept.update({file: file.read_bytes() for file in path.parent.iterdir()})
+
+    solved = tdcfm.solve(problem, solver, checkpoint=checkpoint, callback=keep_the_first_stage)
+    resumed = solved
+    if kind.startswith("neural"):
+        for file in path.parent.iterdir():
+            file.write_bytes(kept[file]) if file in kept else file.unlink()
+        done = read(checkpoint, "checkpoint")["history"]
+        resumed = tdcfm.solve(problem, solver, checkpoint=checkpoint)
+        assert 0 < len(done) < len(read(checkpoint, "checkpoint")["history"])
+    resumed.save(path)
+    for name, loaded in by_name(tdcfm.load(path, problem)).items():
+        loaded.reversed().save(path, overwrite=True)
+        solution, times = by_name(solved)[name], loaded.clock.times
+        for one, other in ((loaded, solution), (tdcfm.load(path), solution.reversed())):
+            x = one.sample(9, seed=1).x
+            assert torch.equal(x, other.sample(9, seed=1).x)
+            for k in (1, len(times) - 2):
+                t = one.clock.times[k]
+                assert torch.equal(one.velocity(t, x[k]), other.velocity(t, x[k]))
+                traced = traceable_drift(one)(torch.tensor(t), x[k])
+                torch.testing.assert_close(traced, other.drift(t, x[k]), rtol=2e-3, atol=2e-3)
+
+
+def test_fields_that_the_last_release_did_not_save_are_listed_as_added():
+    for file in FOLDER.glob("*-v2.safetensors"):
+        with safe_open(file, "pt") as opened:
+            parts = json.loads(opened.metadata()["tdcfm"])["parts"]
+        for part in parts:
+            if is_dataclass(kind := catalogue.class_named(part["class"])):
+                added = {f.name for f in fields(kind) if f.init} - set(part["arguments"])
+                assert added == set(catalogue.ADDED.get(kind.__name__, ()))
 
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in FOLDER.glob("*.json")))

@@ -78,7 +78,11 @@ RENAMED = {"Solution": {"plan": "policy"}, "Layout": {"heat": "temperature"}}
 # Fields that a class gained after checkpoints of it were released. At their defaults they count for
 # nothing in a fingerprint, so that those checkpoints resume.
 ADDED = {
+    "Clock": ("mixing",),
     "Congestion": ("of",),
+    "Frame": ("knots", "mixing"),
+    "GridPolicy": ("end",),
+    "Layout": ("blur",),
     "Pairwise": ("of",),
     "Problem": ("others",),
     "StateCost": ("sees_velocities",),

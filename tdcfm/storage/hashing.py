@@ -61,7 +61,8 @@ def _pieces(value: Any, above: tuple[int, ...], depth: int) -> Iterator[str | by
         code = is_user_code(value)
         inside = _makings(value) if code else branches(value)
         for name in ADDED.get(type(value).__name__, ()) if _is_ours(value) else ():
-            if getattr(value, name) is value.__dataclass_fields__[name].default:
+            held, default = getattr(value, name), value.__dataclass_fields__[name].default
+            if isinstance(held, PLAIN) and held == default:
                 del inside[name if code else f".{name}"]
         if isinstance(value, torch.nn.Module):
             inside["weights"] = dict(value.state_dict())
