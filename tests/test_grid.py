@@ -230,3 +230,15 @@ def test_distance_from_exact_refuses_the_answer_to_another_problem():
     a, b = (tdcfm.solve(Problem(gaussian([0]), gaussian([x])), GridSolver()) for x in (1, 2))
     with pytest.raises(ValueError, match="another problem"):
         tdcfm.distance_from_exact(a, b)
+    hills = (
+        a.problem.changed(interaction=StateCost(lambda t, x, k=k: k * x[:, 0])) for k in (1, 2)
+    )
+    with pytest.raises(ValueError, match="cost number 1 gives other values"):
+        tdcfm.distance_from_exact(*(replace(a, problem=hill) for hill in hills))
+
+
+def test_distance_from_exact_takes_the_answer_to_the_reversed_problem():
+    problem = Problem(gaussian([0]), gaussian([2], 0.5), StateCost(lambda t, x: 3 * t * x[:, 0]))
+    forth, back = (tdcfm.solve(each, GridSolver()) for each in (problem, problem.reversed()))
+    for solution in (back, back.reversed()):
+        assert abs(tdcfm.distance_from_exact(solution, forth, n=1000).kl) < 0.05

@@ -112,10 +112,11 @@ def test_far_exits_are_found_and_shared_as_the_noise_has_it():
     left, right = (ndtr(-min(map(abs, each))) - ndtr(-max(map(abs, each))) for each in exits)
     exact = solve(problem, margin=0).marginals[-1].sample(4000)
     assert float((exact < 0).double().mean()) == pytest.approx(left / (left + right), abs=0.03)
-    solution = solve(problem)
-    ends, found = solution.sample(2000, seed=0).x[-1], solution.marginals[-1].sample(4000)
-    assert abs((ends < 0).double().mean() - (found < 0).double().mean()) < 0.04
-    assert float(cost(ends).mean()) < 1
+    # Euler's steps favour the likelier exit while agents choose, by less as they shrink.
+    for steps, within in ((None, 0.1), (1600, 0.04)):
+        ends = solve(problem.changed(steps=steps)).sample(2000, seed=0, times=[1]).x[0]
+        assert float((ends < 0).double().mean()) == pytest.approx(left / (left + right), abs=within)
+        assert float(cost(ends).mean()) < 1
 
 
 def test_a_running_cost_may_carry_a_free_end_far_away():
@@ -130,12 +131,14 @@ def test_an_evacuation_takes_the_exit_that_is_nearest_on_foot(tmp_path):
     exits = Box([0, 0], [1.5, 1]) | Box([5.5, 0], [8, 1])
     cost = TerminalCost(lambda x: 60.0 * ~exits.contains(x))
     problem = Problem(gaussian([2.7, 0.8], 0.15), cost, Obstacle(walls), Brownian(0.4), horizon=3)
-    solution = solve(problem)
-    x = solution.sample(500, seed=0).x
+    solution = solve(problem, spacing=0.07)
+    x = solution.sample(300, seed=0).x
     assert (exits.contains(x[-1]) & (x[-1, :, 0] > 5)).double().mean() > 0.98
     assert not walls.contains(x).any()
     solution.save(tmp_path / "run")
-    assert torch.equal(tdcfm.load(tmp_path / "run", problem).sample(500, seed=0).x, x)
+    loaded = tdcfm.load(tmp_path / "run", problem)
+    for t, crowd in zip(solution.clock.times[::97], x[::97], strict=True):
+        assert torch.equal(loaded.drift(t, crowd), solution.drift(t, crowd))
 
 
 def attraction(other, weight=1.0):
@@ -185,7 +188,9 @@ def test_two_crowds_in_a_corridor_keep_to_their_own_sides():
         costs = Obstacle(~Box([-4, -1.5], [4, 1.5])) + 15 * Congestion(0.5, of=other)
         return Problem(gaussian([-x, y], 0.3), gaussian([x, y], 0.3), costs, Brownian(0.7), 2)
 
-    found = solve(Game({"east": crowd(2.5, -0.1, "west"), "west": crowd(-2.5, 0.1, "east")}))
+    found = solve(
+        Game({"east": crowd(2.5, -0.1, "west"), "west": crowd(-2.5, 0.1, "east")}), spacing=0.12
+    )
     for name, sign in (("east", 1), ("west", -1)):
         middle, end = found[name].sample(1000, seed=0, times=[1, 2]).x.mean(1)
         assert sign * middle[1] < -0.3

@@ -119,14 +119,18 @@ def test_steps_follow_the_narrowest_mode():
     solution = tdcfm.solve(Problem(gaussian([0]), target), GridSolver())
     final = solution.sample(3000, seed=0, times=[1.0]).x[0]
     assert float(final.abs().std()) == pytest.approx(0.1, rel=0.08)
-    with pytest.warns(UserWarning, match="sigma is too large for this target"):
+
+
+@pytest.mark.filterwarnings("error")  # which spares the solve
+def test_a_target_too_narrow_for_any_clock_is_warned_of():
+    with pytest.raises(UserWarning, match="sigma is too large for this target"):
         tdcfm.solve(Problem(gaussian([0]), gaussian([1], 0.001)), GridSolver())
 
 
 def test_an_exit_may_touch_its_walls():
     corridor = FloorPlan([Polygon([(0, 0), (4, 0), (4, 2), (0, 2)])])
     ends = (tdcfm.uniform(box) for box in (Box([0.5, 0.5], [1, 1.5]), Box([3, 0], [4, 2])))
-    solution = tdcfm.solve(Problem(*ends, Obstacle(corridor), Brownian(0.3), 2))
+    solution = tdcfm.solve(Problem(*ends, Obstacle(corridor), Brownian(0.3), 2), GridSolver(0.04))
     final = solution.sample(1000, seed=0, times=[2.0]).x[0]
     torch.testing.assert_close(final.mean(0), torch.tensor([3.5, 1.0]), atol=0.07, rtol=0)
     assert float(final[:, 1].std()) == pytest.approx(2 / math.sqrt(12), rel=0.12)

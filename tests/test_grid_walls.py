@@ -51,8 +51,8 @@ def test_beside_a_wall_the_density_is_that_of_the_method_of_images():
 @pytest.mark.parametrize("weight", [None, 5000])
 def test_nobody_passes_a_wall_far_thinner_than_a_cell(weight):
     wall = Polygon([(-1, -3), (-0.999, -3), (1.001, 3), (1, 3)])
-    problem = Problem(LEFT, RIGHT, Obstacle(wall, weight), steps=200)
-    solution = tdcfm.solve(problem, GridSolver(spacing=0.1))
+    problem = Problem(LEFT, RIGHT, Obstacle(wall, weight), steps=120)
+    solution = tdcfm.solve(problem, GridSolver(spacing=0.13))
     paths = solution.sample(500, seed=0)
     assert touching(wall, paths) <= (0 if weight is None else 0.05)
     assert sliced_wasserstein(paths.x[-1], RIGHT.sample(500)).value < 0.15

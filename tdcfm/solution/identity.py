@@ -52,6 +52,12 @@ def difference(problem: Problem, solved: Problem, recorded: dict[str, Any] | Non
     return None
 
 
+def difference_between(problem: Problem, other: Problem) -> str | None:
+    """The same for two problems that are both at hand, whatever their steps."""
+    problem, other = (each.changed(steps=None) for each in (problem, other))
+    return difference(problem, other, record(other) if user_code(other) else None)
+
+
 def _nodes(problem: Problem) -> dict[str, Any]:
     outline = {
         "source": problem.source,

@@ -12,6 +12,7 @@ from tdcfm.marginals import TerminalCost
 from tdcfm.metrics import sliced_wasserstein
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
+from tdcfm.solution.identity import difference_between
 from tdcfm.solvers import solve
 from tdcfm.solvers.grid.crowd import MeshMarginal
 from tdcfm.solvers.grid.policy import GridPolicy
@@ -19,7 +20,6 @@ from tdcfm.solvers.grid.solver import GridSolver
 from tdcfm.solvers.legs import joined_legs
 from tdcfm.solvers.whitening.parts import LinearMap, MappedCrowd
 from tdcfm.solvers.whitening.policy import MappedPolicy
-from tdcfm.storage import fingerprint
 from tdcfm.support.checks import as_count
 from tdcfm.support.randomness import seeded
 
@@ -95,17 +95,12 @@ def _exact(solution: Solution) -> Solution:
 
 def _aligned(solution: Solution, exact: Solution) -> Solution:
     """`exact` in the direction of `solution`, once it is known to solve the same problem."""
-
-    def outline(each: Solution, as_stated: bool) -> str:
-        problem = (each.reversed() if as_stated and each.backward else each).problem
-        return fingerprint([(end.time, end.end) for end in problem.constraints])
-
-    if outline(solution, True) == outline(exact, True):
+    ours, theirs = (each.reversed() if each.backward else each for each in (solution, exact))
+    if not (difference := difference_between(ours.problem, theirs.problem)):
         return exact if exact.backward == solution.backward else exact.reversed()
-    for candidate in (exact, exact.reversed()):
-        if outline(candidate, False) == outline(solution, False):
-            return candidate
-    raise ValueError("exact solves another problem: its ends, its waypoints or its horizon differ")
+    if not difference_between(ours.problem, theirs.reversed().problem):
+        return exact.reversed() if exact.backward == solution.backward else exact
+    raise ValueError(f"exact solves another problem: {difference}")
 
 
 @torch.no_grad()

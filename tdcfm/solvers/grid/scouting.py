@@ -46,7 +46,7 @@ def scout(problem: Problem, starts: PointCloud, variance: float) -> list[PointCl
     else:
         low, high = _worth_going(problem, low, high, x, variance, crowd)
 
-    for nodes in _LATTICES:
+    for nodes in _LATTICES if problem.dim > 1 else _LATTICES[:1]:  # a line has no doors
         domain = Domain(problem, _lattice(problem, *_with_walls(problem, low, high), nodes), 0.0)
         gain = log_attraction(problem, end, domain.mesh.points, crowd)
         parts = domain.parts[domain.node_of(x)]
