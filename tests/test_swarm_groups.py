@@ -10,11 +10,11 @@ from scripted import lattice, peak_acceleration, scatter, scripted
 
 import tdcfm
 from tdcfm.geometry import Box, Disc, OccupancyMap
+from tdcfm.geometry.graph import Graph
 from tdcfm.interactions import Obstacle
 from tdcfm.marginals import SquaredDistance
 from tdcfm.sde import Brownian, SecondOrder
 from tdcfm.swarm import plan_swarm, squad
-from tdcfm.swarm.graph import Graph
 from tdcfm.swarm.lacam import lacam
 
 LEFT, RIGHT = lattice([-5, -0.25], [4, 2], 0.5), lattice([3.5, -0.25], [4, 2], 0.5)

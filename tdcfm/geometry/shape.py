@@ -54,10 +54,10 @@ class Shape(ABC):
 
         One that only sets off from the surface, or comes to rest on it, does not.
         """
-        pieces = _Pieces.of(self, clearance, a, b)
+        pieces = Pieces.of(self, clearance, a, b)
         touched = (pieces.distance_a < 0) | (pieces.distance_b < 0)
         for halving in range(HALVINGS + 1):
-            pieces = pieces.where(pieces.doubtful() & ~touched[pieces.owner])
+            pieces = pieces.where(pieces.doubtful(clearance) & ~touched[pieces.owner])
             if not len(pieces.owner):
                 return touched.reshape(a.shape[:-1])
             if halving < HALVINGS:
@@ -74,12 +74,12 @@ class Shape(ABC):
 
         Each halving halves its error.
         """
-        pieces = _Pieces.of(self, clearance, a, b)
+        pieces = Pieces.of(self, clearance, a, b)
         share = torch.zeros_like(pieces.distance_a)
         for halving in range(halvings + 1):
             free = pieces.distance_a.relu() + pieces.distance_b.relu()
             part = (1 - free / length(pieces.b - pieces.a)).relu()
-            doubtful = pieces.doubtful() & (halving < halvings)
+            doubtful = pieces.doubtful(0.0) & (halving < halvings)
             share.index_add_(0, pieces.owner, part.masked_fill(doubtful, 0) / 2**halving)
             if not doubtful.any():
                 break
@@ -96,7 +96,7 @@ class Shape(ABC):
         return self.shape if isinstance(self, Complement) else Complement(self)
 
 
-class _Pieces(NamedTuple):
+class Pieces(NamedTuple):
     """Pieces (k,) of segments under bisection, with the signed distances at their ends."""
 
     owner: Tensor  # the segment that each is part of
@@ -106,25 +106,31 @@ class _Pieces(NamedTuple):
     distance_b: Tensor
 
     @classmethod
-    def of(cls, shape: Shape, clearance: float, a: Tensor, b: Tensor) -> "_Pieces":
+    def of(cls, shape: Shape, clearance: float, a: Tensor, b: Tensor) -> "Pieces":
         a, b = (end.detach().reshape(-1, end.shape[-1]) for end in (a, b))
         distances = (shape.distance(end) - clearance for end in (a, b))
         return cls(torch.arange(len(a), device=a.device), a, b, *distances)
 
-    def doubtful(self) -> Tensor:
-        """Which may meet the surface: the balls round their ends that cannot do not overlap."""
-        return self.distance_a.abs() + self.distance_b.abs() < length(self.b - self.a)
+    def doubtful(self, clearance: float) -> Tensor:
+        """Which may meet the surface: the balls round their ends that are free of the shape do
+        not hold a ball of radius `clearance` all along them.
+        """
+        reach_a, reach_b = (
+            (d * (d + 2 * clearance)).relu().sqrt() if clearance > 0 else d.abs()
+            for d in (self.distance_a, self.distance_b)
+        )
+        return reach_a + reach_b < length(self.b - self.a)
 
-    def where(self, chosen: Tensor) -> "_Pieces":
+    def where(self, chosen: Tensor) -> "Pieces":
         rows = chosen.nonzero()[:, 0]
-        return _Pieces(*(column[rows] for column in self))
+        return Pieces(*(column[rows] for column in self))
 
-    def halved(self, shape: Shape, clearance: float) -> "_Pieces":
-        middle = (self.a + self.b) / 2
+    def halved(self, shape: Shape, clearance: float, middle: Tensor | None = None) -> "Pieces":
+        middle = (self.a + self.b) / 2 if middle is None else middle
         distance = shape.distance(middle) - clearance
         first = self._replace(b=middle, distance_b=distance)
         second = self._replace(a=middle, distance_a=distance)
-        return _Pieces(*map(torch.cat, zip(first, second, strict=True)))
+        return Pieces(*map(torch.cat, zip(first, second, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,12 @@
 """A probabilistic roadmap (PRM), which finds the way round a long wall."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tdcfm.geometry.graph import Graph
 from tdcfm.geometry.shape import length
 from tdcfm.interpolants.terrain import TRIES, TravelCost, on_clock
 
@@ -50,46 +50,39 @@ class Roadmap:
         gaps = (_gaps(part, nodes) for part in nodes.split(1024))
         near = torch.cat([gap.topk(ranks[-1] + 1, largest=False).indices[:, ranks] for gap in gaps])
         tail = torch.arange(len(nodes), device=nodes.device).repeat_interleave(len(ranks))
-        edges = torch.stack([tail, near.flatten()])
-        cost = travel(*nodes[edges])
-        # SciPy before 1.15 takes only 32-bit indices.
-        self.edges = edges[:, cost.isfinite()].int().cpu().numpy()
-        self.costs = cost[cost.isfinite()].cpu().double().numpy()
+        pairs = torch.stack([tail, near.flatten()]).sort(0).values
+        pairs = (pairs[0] * len(nodes) + pairs[1]).unique()
+        edges = torch.stack([pairs // len(nodes), pairs % len(nodes)])
+        cost = travel(*nodes[edges]).cpu().double().numpy()
+        free = np.isfinite(cost)
+        i, j = edges.cpu().numpy()[:, free]
+        self.graph = Graph(nodes.cpu().numpy(), Graph.linked(len(nodes), i, j, cost[free]))
 
     def components(self) -> Tensor:
         """A label (n,) for each node, the same for all that are connected."""
         from scipy.sparse.csgraph import connected_components
 
-        return torch.from_numpy(connected_components(self._graph(self.costs), False)[1])
+        return torch.from_numpy(connected_components(self.graph.links, False)[1])
 
     def routes(self, hubs: int) -> Tensor | None:
         """Corners (corners, routes, d) from each of the first `hubs` nodes to the one `hubs` later.
 
-        They are Dijkstra's, with alternatives by the penalty method. None if many have no route.
+        They are the shortest, with alternatives by the penalty method. None if many have no route.
         """
-        from scipy.sparse.csgraph import dijkstra
-
-        costs, routes, nodes = self.costs, [], self.nodes
+        links, nodes, routes = self.graph.links, self.nodes, list[list[int]]()
+        prices = links.data
         for _ in range(ALTERNATIVES):
-            far, previous = dijkstra(self._graph(costs), False, np.arange(hubs), True)
-            reached = np.flatnonzero(np.isfinite(far[:, hubs : 2 * hubs].diagonal()))
-            if len(reached) < 0.8 * hubs:
+            ways = (self.graph.tree(hubs + hub, prices).way_from(hub) for hub in range(hubs))
+            found = [way for way in ways if way[1:]]
+            if len(found) < 0.8 * hubs:
                 return None
-            trail = [reached + hubs]
-            while (trail[-1] != reached).any():
-                trail.append(np.where(trail[-1] == reached, reached, previous[reached, trail[-1]]))
-            routes.append(np.stack(trail[::-1]))
-            used = _gaps(nodes, nodes[np.unique(routes[-1])]).amin(1).cpu().numpy()
-            costs = costs * (1 + np.exp(-used[self.edges[0]] / (0.05 * self.travel.journey)))
+            routes += found
+            used = _gaps(nodes, nodes[np.unique(np.concatenate(found))]).amin(1).cpu().numpy()
+            prices = prices * (1 + np.exp(-used[links.indices] / (0.05 * self.travel.journey)))
         longest = max(map(len, routes))
-        padded = [np.pad(each, ((0, longest - len(each)), (0, 0)), mode="edge") for each in routes]
-        corners = nodes[torch.from_numpy(np.concatenate(padded, 1))]
+        padded = [way + way[-1:] * (longest - len(way)) for way in routes]
+        corners = nodes[torch.tensor(padded, device=nodes.device).T]
         return _nudged(self.travel, _shortcut(self.travel, corners))
-
-    def _graph(self, costs: Any) -> Any:
-        from scipy.sparse import csr_array
-
-        return csr_array((costs, tuple(self.edges)), shape=(len(self.nodes), len(self.nodes)))
 
 
 def join_routes(travel: TravelCost, routes: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,9 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from tdcfm.geometry import OccupancyMap
+from tdcfm.geometry.graph import Graph
 from tdcfm.swarm.arrays import Array, Index, close_pairs, dot, norm
 from tdcfm.swarm.body import WALL_ROOM
-from tdcfm.swarm.graph import Graph
 from tdcfm.swarm.lacam import lacam
 from tdcfm.swarm.refusals import no_way
 from tdcfm.swarm.roster import Roster

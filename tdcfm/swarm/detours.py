@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tdcfm.geometry.graph import Graph
 from tdcfm.swarm.arrays import Array, Index, close_pairs, norm
-from tdcfm.swarm.graph import Graph
 from tdcfm.swarm.walls import Walls, covered
 
 _MOST_NODES = 300_000

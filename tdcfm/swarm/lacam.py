@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from tdcfm.geometry.graph import Graph
 from tdcfm.swarm.arrays import Index
-from tdcfm.swarm.graph import Graph
 
 _SPARE_MOVES = 2_000_000  # of single bodies, beyond two journeys: some tens of seconds
 

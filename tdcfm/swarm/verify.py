@@ -14,7 +14,6 @@ from tdcfm.swarm.body import TOLERANCE
 from tdcfm.swarm.curves import hulls, peak, piecewise
 from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.movers import shifts
-from tdcfm.swarm.walls import Walls, covered
 
 if TYPE_CHECKING:
     from scipy.interpolate import PPoly
@@ -140,11 +139,7 @@ def _touches(t: Array, x: Array, wall: Obstacle, least: float) -> Index:
     if wall.motion is not None:
         x = _subdivided(x) - shifts(wall, _subdivided(t))[:, None]
     points = torch.from_numpy(x)
-    doubtful = wall.shape.touches(points[:-1], points[1:], least).nonzero().numpy()
-    # A shape may understate its distance part of the way, where the two ends prove it safe.
-    a, b = (ends[tuple(doubtful.T)] for ends in (x[:-1], x[1:]))
-    room = Walls([wall.shape]).room
-    return doubtful[~covered(norm(b - a), room(a), room(b), least)] // (substeps, 1)
+    return wall.shape.touches(points[:-1], points[1:], least).nonzero().numpy() // (substeps, 1)
 
 
 def _subdivided(v: Array) -> Array:

@@ -7,9 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from tdcfm.geometry.shape import Shape, Union
-from tdcfm.interactions.free_space import FreeSpace
-from tdcfm.interactions.obstacle import Obstacle
+from tdcfm.geometry.shape import Pieces, Shape, Union
 from tdcfm.swarm.arrays import Array, Mask, dot, norm, unit
 
 _HALVINGS = 16
@@ -35,22 +33,23 @@ class Walls:
     @property
     def parts(self) -> tuple[Shape, ...]:
         """The shapes, with unions taken apart."""
-        return Union(tuple(self.shapes)).parts if self.shapes else ()
+        return self._shape.parts if self.shapes else ()
 
     @cached_property
-    def _space(self) -> FreeSpace:
-        """Bodies keep their radius from the shapes themselves, with no clearance."""
-        return FreeSpace(tuple(map(Obstacle, self.shapes)))
+    def _shape(self) -> Union:
+        return Union(tuple(self.shapes))
 
     def room(self, x: Array) -> Array:
         """The room of points (..., d); infinite where there are no walls."""
-        space = self._space if x.size else FreeSpace()
-        return space.distance(0.0, torch.from_numpy(x)).detach().numpy()
+        if not (self.shapes and x.size):
+            return np.full(x.shape[:-1], np.inf)
+        return self._shape.distance(torch.from_numpy(x)).detach().numpy()
 
     def probe(self, x: Array) -> tuple[Array, Array]:
         """The room of points (n, d), and the direction away from the nearest wall."""
-        space = self._space if x.size else FreeSpace()
-        room, normal = space.distance_and_normal(0.0, torch.from_numpy(x))
+        if not (self.shapes and x.size):
+            return self.room(x), np.zeros_like(x)
+        room, normal = self._shape.distance_and_normal(torch.from_numpy(x))
         return room.detach().numpy(), normal.detach().numpy()
 
     def ease(self, x: Array, want: float, along: Array | None = None) -> tuple[Array, Array]:
@@ -83,23 +82,18 @@ class Walls:
 
         It goes straight, or with `bend` may swerve a little round corners and into gaps.
         """
-        admitted = np.ones(len(a), bool)
-        owner = np.flatnonzero(admitted)
-        room_a, room_b = self.room(np.stack([a, b]))
+        if not (self.shapes and len(a)):
+            return np.ones(len(a), bool)
+        pieces = Pieces.of(self._shape, radius, torch.from_numpy(a), torch.from_numpy(b))
+        admitted = (pieces.distance_a >= 0) & (pieces.distance_b >= 0)
         for _ in range(_HALVINGS):
-            admitted[owner[np.minimum(room_a, room_b) < radius]] = False
-            unsure = admitted[owner] & ~covered(norm(b - a), room_a, room_b, radius)
-            owner = owner[unsure]
-            a, b, room_a, room_b = (v[unsure] for v in (a, b, room_a, room_b))
-            if not len(owner):
+            pieces = pieces.where(admitted[pieces.owner] & pieces.doubtful(radius))
+            if not len(pieces.owner):
                 break
-            middle = (a + b) / 2
+            a, b, middle = pieces.a.numpy(), pieces.b.numpy(), None
             if bend:
-                middle, room = self.ease(middle, 1.05 * radius, along=unit(b - a))
-            else:
-                room = self.room(middle)
-            owner = np.concatenate([owner, owner])
-            a, room_a = np.concatenate([a, middle]), np.concatenate([room_a, room])
-            b, room_b = np.concatenate([middle, b]), np.concatenate([room, room_b])
-        admitted[owner] = False
-        return admitted
+                middle = torch.from_numpy(self.ease((a + b) / 2, 1.05 * radius, unit(b - a))[0])
+            pieces = pieces.halved(self._shape, radius, middle)
+            admitted[pieces.owner[pieces.distance_a < 0]] = False
+        admitted[pieces.owner] = False
+        return admitted.numpy()

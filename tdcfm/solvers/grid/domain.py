@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tdcfm.geometry.graph import Graph
 from tdcfm.interactions import Obstacle
 from tdcfm.problem import Problem
 from tdcfm.solvers.grid.mesh import Array, Mesh
@@ -33,6 +34,7 @@ class Domain:
             signed_distance(problem, wall, 0.0, mesh.points.numpy()) for wall in self.walls
         ]
         self.open = ~self._closed(self.walls, self._distances)
+        self._graph: dict[float, Graph] = {}
 
     @cached_property
     def distance(self) -> Array:
@@ -142,17 +144,14 @@ class Domain:
 
     def ways(self, sources: Array, margin: float = -np.inf) -> tuple[Array, Array]:
         """Each node's distance from the marked `sources`, round the walls, and its nearest one."""
-        from scipy.sparse.csgraph import dijkstra
-
         if not self.walls:
             nearest, nodes = self.mesh.nearest_of(sources), self.mesh.points.numpy()
             return np.linalg.norm(nodes - nodes[nearest], axis=1), nearest
         usable = self.open & (self.distance > margin)
-        (first,) = (sources & usable).nonzero()
-        lengths, _, nearest = dijkstra(
-            _links(self.mesh, usable), indices=first, min_only=True, return_predecessors=True
-        )
-        return lengths, np.maximum(nearest, 0)
+        if margin not in self._graph:  # searches come in runs, so the last graph is kept
+            self._graph = {margin: Graph(self.mesh.points.numpy(), _links(self.mesh, usable))}
+        tree = self._graph[margin].tree(np.flatnonzero(sources & usable))
+        return tree.far, np.maximum(tree.root, 0)
 
 
 def enclosure(problem: Problem) -> tuple[Array, Array]:
