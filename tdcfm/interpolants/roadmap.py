@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tdcfm.geometry.graph import Graph
+from tdcfm.geometry.graph import Array, Graph
 from tdcfm.geometry.shape import length
 from tdcfm.interpolants.terrain import TRIES, TravelCost, on_clock
 
@@ -50,39 +50,44 @@ class Roadmap:
         gaps = (_gaps(part, nodes) for part in nodes.split(1024))
         near = torch.cat([gap.topk(ranks[-1] + 1, largest=False).indices[:, ranks] for gap in gaps])
         tail = torch.arange(len(nodes), device=nodes.device).repeat_interleave(len(ranks))
-        pairs = torch.stack([tail, near.flatten()]).sort(0).values
-        pairs = (pairs[0] * len(nodes) + pairs[1]).unique()
-        edges = torch.stack([pairs // len(nodes), pairs % len(nodes)])
-        cost = travel(*nodes[edges]).cpu().double().numpy()
-        free = np.isfinite(cost)
-        i, j = edges.cpu().numpy()[:, free]
-        self.graph = Graph(nodes.cpu().numpy(), Graph.linked(len(nodes), i, j, cost[free]))
+        edges = torch.stack([tail, near.flatten()])
+        cost = travel(*nodes[edges])
+        self.edges = edges[:, cost.isfinite()].cpu().numpy()
+        self.costs = cost[cost.isfinite()].cpu().double().numpy()
 
     def components(self) -> Tensor:
         """A label (n,) for each node, the same for all that are connected."""
         from scipy.sparse.csgraph import connected_components
 
-        return torch.from_numpy(connected_components(self.graph.links, False)[1])
+        return torch.from_numpy(connected_components(self._graph(self.costs).links, False)[1])
 
     def routes(self, hubs: int) -> Tensor | None:
         """Corners (corners, routes, d) from each of the first `hubs` nodes to the one `hubs` later.
 
         They are the shortest, with alternatives by the penalty method. None if many have no route.
         """
-        links, nodes, routes = self.graph.links, self.nodes, list[list[int]]()
-        prices = links.data
+        costs, nodes, routes = self.costs, self.nodes, list[list[int]]()
         for _ in range(ALTERNATIVES):
-            ways = (self.graph.tree(hubs + hub, prices).way_from(hub) for hub in range(hubs))
+            graph = self._graph(costs)
+            ways = (graph.tree(hubs + hub).way_from(hub) for hub in range(hubs))
             found = [way for way in ways if way[1:]]
             if len(found) < 0.8 * hubs:
                 return None
             routes += found
             used = _gaps(nodes, nodes[np.unique(np.concatenate(found))]).amin(1).cpu().numpy()
-            prices = prices * (1 + np.exp(-used[links.indices] / (0.05 * self.travel.journey)))
+            costs = costs * (1 + np.exp(-used[self.edges[0]] / (0.05 * self.travel.journey)))
         longest = max(map(len, routes))
         padded = [way + way[-1:] * (longest - len(way)) for way in routes]
         corners = nodes[torch.tensor(padded, device=nodes.device).T]
         return _nudged(self.travel, _shortcut(self.travel, corners))
+
+    def _graph(self, costs: Array) -> Graph:
+        """Two nodes that list each other are linked at the lesser cost."""
+        order, count = costs.argsort(), len(self.nodes)
+        i, j = np.sort(self.edges[:, order], 0)
+        first = np.unique(i * count + j, return_index=True)[1]
+        links = Graph.linked(count, i[first], j[first], costs[order[first]])
+        return Graph(self.nodes.cpu().numpy(), links)
 
 
 def join_routes(travel: TravelCost, routes: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
