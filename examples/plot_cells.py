@@ -12,6 +12,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import tdcfm
+from tdcfm.interpolants import TrajectoryOptimised
 
 rng = np.random.default_rng(0)
 
@@ -24,7 +25,8 @@ def measured(day, n=400):
 
 
 problem = tdcfm.from_snapshots({day: measured(day) for day in (0, 2, 4)})
-brief = tdcfm.FBSDESolver(stages=0, warm_up=100, pairs=512)  # leave it out for full accuracy
+# Leave this solver out for full accuracy.
+brief = tdcfm.FBSDESolver(interpolant=TrajectoryOptimised(0.25), stages=0, warm_up=60, pairs=512)
 solution = tdcfm.solve(replace(problem, steps=60), brief)
 
 figure, ax = plt.subplots(figsize=(8, 5), layout="constrained")

@@ -18,13 +18,15 @@ crowds = {"no congestion": fountain, "congestion": fountain + 50 * Congestion()}
 
 figure, panels = plt.subplots(1, 2, figsize=(11, 4), sharex=True, sharey=True, layout="constrained")
 for ax, (title, interaction) in zip(panels, crowds.items(), strict=True):
-    solution = tdcfm.solve(tdcfm.Problem(source, target, interaction), tdcfm.GridSolver())
+    solution = tdcfm.solve(
+        tdcfm.Problem(source, target, interaction), tdcfm.GridSolver(spacing=0.1)
+    )
     tdcfm.plot.paths(solution, ax=ax)
     ax.set_title(title)
 
 # %%
 # The congested crowd's density, and the value function that its agents climb.
-figure = tdcfm.plot.density(solution)
+figure = tdcfm.plot.density(solution, n=4000)
 
 # %%
 figure = tdcfm.plot.value(solution)

@@ -7,7 +7,8 @@ The paper's first problem: a Gaussian splits into a ring of eight, past three di
 
 import tdcfm
 
-solution = tdcfm.solve(tdcfm.presets.gmm())
+brief = tdcfm.FBSDESolver(pairs=4096, warm_up=300, updates=30)  # leave it out for full accuracy
+solution = tdcfm.solve(tdcfm.presets.gmm(), brief)
 print(solution.report())
 
 # %%

@@ -17,8 +17,8 @@ from tdcfm.interactions import Obstacle
 
 def solved(place, price):
     ends = tdcfm.gaussian([-2, 0], std=0.6), tdcfm.gaussian([2, 0], std=0.6)
-    problem = tdcfm.Problem(*ends, Obstacle(Disc(place, 0.7), weight=price), steps=40)
-    return tdcfm.solve(problem, tdcfm.GridSolver(spacing=0.1))
+    problem = tdcfm.Problem(*ends, Obstacle(Disc(place, 0.7), weight=price), steps=25)
+    return tdcfm.solve(problem, tdcfm.GridSolver(spacing=0.125))
 
 
 tracks = solved([0.3, 0.4], 6.0).sample(4000, seed=1)

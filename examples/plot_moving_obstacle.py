@@ -19,6 +19,5 @@ problem = tdcfm.Problem(
 figure = tdcfm.plot.setup(problem)
 
 # %%
-solution = tdcfm.solve(problem)
-print(solution.report())
-figure = tdcfm.plot.density(solution, times=[0.2, 0.35, 0.45, 0.55, 0.65, 0.8])
+solution = tdcfm.solve(problem, tdcfm.GridSolver())
+figure = tdcfm.plot.density(solution, times=[0.2, 0.35, 0.45, 0.55, 0.65, 0.8], n=4000)

@@ -21,7 +21,7 @@ problem = tdcfm.Problem(
     dynamics=Brownian(sigma=0.25),
     horizon=20.0,
 )
-solution = tdcfm.solve(problem, tdcfm.GridSolver())
+solution = tdcfm.solve(problem, tdcfm.GridSolver(spacing=0.075))
 figure = tdcfm.plot.velocity(solution, times=13)
 
 # %%
