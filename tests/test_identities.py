@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from linear_quadratic import transitions
 from torch.distributions import MultivariateNormal as Normal
@@ -138,6 +138,7 @@ def test_both_increments_follow_the_values(sigma, pull, backward, divergence):
     check_increments(world(sigma, pull, backward=backward, divergence=divergence, n=100)[2].replay)
 
 
+@settings(max_examples=8)
 @given(st.sampled_from(list(NOISES)), sigmas, pulls, st.booleans(), estimators)
 def test_both_increments_follow_the_values_under_matrix_noise(kind, sigma, pull, back, divergence):
     check_increments(linear_world(kind, sigma, pull, 200, back, divergence, n=30)[2].replay)

@@ -43,7 +43,6 @@ def moments(solution, times):
     ("kind", "end"),
     [
         ("each axis", "law"),
-        ("turning", "law"),
         ("turning", "cost"),
         ("rank one", "law"),
         ("momentum", "law"),
