@@ -58,7 +58,7 @@ def test_small_steps_far_from_the_origin_add_up():
         (lambda end: tdcfm.Problem(end, None), "target must be a distribution"),
         (
             lambda end: tdcfm.Problem(end, end, None, Brownian(lambda t, x: 1)),
-            "function of t alone",
+            "must take t alone",
         ),
         (lambda end: tdcfm.Problem(end, end, None, Brownian(lambda t: [1, 2])), "one number"),
         (lambda end: Brownian(drift=lambda x: -x), r"function of \(t, x\)"),

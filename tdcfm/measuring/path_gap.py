@@ -19,6 +19,7 @@ from tdcfm.density.mixture import monomials, normalised
 PATHS_PER_FEATURE = 12  # at each end
 RIDGES = (1e-9, 1e-5, 1e-2)  # on standardised features
 LUCKIEST = 0.002  # share of paths whose residuals are raised: one bad fit would swamp exp(−r)
+EFFECTIVE_SHARE = 0.2
 SCORING_STEPS, QUADRATURE = 4, 4
 
 
@@ -44,9 +45,25 @@ def path_gap(work: Tensor, ends: list[PathEnd]) -> tuple[float, Tensor]:
 
 
 def divergence(residual: Tensor) -> float:
-    """E r + log E exp(−r)."""
+    """E r + log E exp(−r): the cumulant generating function K of E r − r, at 1.
+
+    Beyond a few nats that mean rests on paths too rare to be drawn. K is then read at the highest
+    power that leaves enough paths effective, and continued as a parabola, as for a Gaussian tail.
+    """
     residual = residual.clamp_min(residual.quantile(LUCKIEST))
-    return float(residual.mean() + (-residual).logsumexp(0)) - math.log(len(residual))
+    luck = residual.mean() - residual
+    power = effective_power(luck, EFFECTIVE_SHARE)
+    weights = (power * luck).softmax(0)
+    slope = weights @ luck
+    rest = (1 - power) * slope + (1 - power) ** 2 / 2 * weights @ (luck - slope).square()
+    return float((power * luck).logsumexp(0) + rest) - math.log(len(luck))
+
+
+def effective_power(log_weights: Tensor, share: float) -> float:
+    """The highest power, up to 1, at which weights (n,) leave that share of the paths effective."""
+    powers = torch.linspace(1, 0, 31).to(log_weights).square()
+    squares = (powers[:, None] * log_weights).softmax(1).square().sum(1)
+    return float(powers[(squares * share * len(log_weights) <= 1).int().argmax()])
 
 
 def _residuals(work: Tensor, table: Tensor) -> Iterator[Tensor]:

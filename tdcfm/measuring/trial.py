@@ -13,6 +13,7 @@ from tdcfm.density.product import EndDensity, fit_density
 from tdcfm.marginals import TerminalCost
 from tdcfm.marginals.constraint import Constraint
 from tdcfm.measuring.crowd_gap import CrowdGap, crowd_gap
+from tdcfm.measuring.leverage import levered_miss
 from tdcfm.measuring.mean_field import mean_field_residual
 from tdcfm.measuring.path_gap import PathEnd, path_gap
 from tdcfm.measuring.path_statistics import Mark, PathStatistics
@@ -21,6 +22,7 @@ from tdcfm.measuring.structure import DRAWN_NUMBERS, DRAWS, Structure, distinct_
 from tdcfm.support.randomness import seeded
 
 SINGULAR_STEPS = 8
+LEVER_NUMBERS = 2**18  # in the points of an end whose moments are compared
 
 
 class Gap(NamedTuple):
@@ -125,7 +127,18 @@ class Trial:
 
     @cached_property
     def gap(self) -> Gap:
-        return Gap.of([self], self._path_gap[0], self.final_crowd)
+        return Gap.of([self], self._path_gap[0], self.final_crowd + self._levered_miss)
+
+    @cached_property
+    def _levered_miss(self) -> float:
+        problem, count = self.solution.problem, len(self.target)
+        many = max(count, LEVER_NUMBERS // problem.dim)
+        with seeded(self.seed, "ends"):
+            source, target = (distinct_draws(problem, end, many) for end in problem.constraints)
+            target += torch.randn_like(target) * self.structure.singular * self.step_noise
+        return levered_miss(
+            self.x[0].to(self.ends.device, torch.float64), self.ends, source, target
+        )
 
     @property
     def final_crowd(self) -> float:

@@ -11,7 +11,7 @@ from tdcfm.measuring.path_statistics import MOST_PARTS, PathContacts
 from tdcfm.measuring.trial import Gap, Trial
 
 LEAST_NATS, COST_SHARE = 1.0, 0.1  # no solution further than both of these from exact may pass
-CAUTION = 0.75  # of that limit, since the gap is only an estimate
+CAUTION = 2 / 3  # of that limit, since the gap has been seen to read as low as that
 CROWD_NATS, CROWD_NATS_PER_AXIS = 0.25, 0.03  # the latter is the KL of an axis that is 18% too wide
 SETTLED_NATS, SETTLED_SHARE = 0.5, 0.02  # of the mean-field residual, or of the cost if more
 KEEP_OUT_TOUCHES = 0.001  # share of noisy paths that may touch a wall with no weight

@@ -8,6 +8,7 @@ from torch import Tensor
 from tdcfm.couplings import Coupling, ExactOT
 from tdcfm.interpolants import Bridges, Interpolant, Scene
 from tdcfm.interpolants.pairing import paired
+from tdcfm.measuring.path_gap import effective_power
 from tdcfm.measuring.structure import Structure
 from tdcfm.measuring.trial import Trial
 from tdcfm.nets.potentials import MixtureBridge
@@ -65,15 +66,9 @@ def policy_paths(
             paths = own.sample(starts, seed=seed, times=times).x
         else:
             trial = Trial.run(own, starts, structures[1 - backward], seed, times)
-            paths = resampled(trial.x, _tempered(-trial.residuals).to(trial.x))
+            luck = -trial.residuals
+            weights = (effective_power(luck, EFFECTIVE_SHARE) * luck).softmax(0)
+            paths = resampled(trial.x, weights.to(trial.x))
         paths = repaired(scene.problem, scene.problem.constraints[backward - 1], paths)
         halves.append(paths.flip(0) if backward else paths)
     return torch.stack(halves, 2).flatten(1, 2)[:, torch.randperm(n // 2 * 2)]
-
-
-def _tempered(log_weights: Tensor) -> Tensor:
-    """Weights to the highest power, up to 1, that leaves enough of the paths effective."""
-    powers = torch.linspace(1, 0, 21).to(log_weights)[:, None]
-    weights = (powers * log_weights).softmax(1)
-    enough = 1 / weights.square().sum(1) >= EFFECTIVE_SHARE * len(log_weights)
-    return weights[int(enough.nonzero()[0])]

@@ -7,7 +7,7 @@ its weight, mean and covariance. Lengths are in units of the whole noise, from e
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -21,9 +21,13 @@ from tdcfm.density.mixture import (
 )
 from tdcfm.nets.potentials import MixturePotential
 
-MATCHED = 1e-4  # nats of mismatch, below the sampling error of any end
-USABLE = 1e-3
-MOST_EVALUATIONS = 50  # a fit that needs more is one of so little noise that it misses its end
+MATCHED, MATCHED_SHARE = (
+    1e-4,
+    0.01,
+)  # nats of mismatch, or that share of the moments' sampling error
+USABLE = 10  # times that
+PATIENCE = 50  # evaluations; a fit still outside the sampling error has too little noise to succeed
+MOST_EVALUATIONS = 200
 ROUNDING = 0.005  # nats that may be lost by making a component's variances equal
 
 Objective = Callable[[Tensor], tuple[float, Tensor]]
@@ -72,8 +76,15 @@ def fit_potential(starts: Tensor, goal: GaussianMixture) -> MixturePotential | N
         (gradient,) = torch.autograd.grad((table * sums).sum() / len(starts) - expected, unknowns)
         return total / len(starts) - float(expected.detach()), gradient
 
-    unknowns, mismatch = _minimise(objective, root.new_zeros(count, 1 + dim + dim * dim))
-    return _rounded(weights, *components(unknowns)[:3]) if mismatch < USABLE else None
+    sampling_error = count * len(powers[0]) / (2 * len(starts))
+    matched, least = max(MATCHED, MATCHED_SHARE * sampling_error), math.inf
+    descent = _descend(objective, root.new_zeros(count, 1 + dim + dim * dim))
+    for evaluations in range(MOST_EVALUATIONS):
+        unknowns, gradient = next(descent)
+        least = min(least, float(gradient.square().sum()) / 2)
+        if least < matched or (evaluations >= PATIENCE and least > sampling_error):
+            break
+    return _rounded(weights, *components(unknowns)[:3]) if least < USABLE * matched else None
 
 
 def _gaussian_tilt(starts: Tensor, goal: GaussianMixture) -> Tensor:
@@ -86,14 +97,16 @@ def _gaussian_tilt(starts: Tensor, goal: GaussianMixture) -> Tensor:
     return vectors * ((1 + 4 * values.clamp_min(0)).sqrt() - 1) / 2 @ vectors.T
 
 
-def _minimise(objective: Objective, x: Tensor) -> tuple[Tensor, float]:
-    """L-BFGS with backtracking on a convex function; the point, and half its gradient's square."""
+def _descend(objective: Objective, x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """L-BFGS with backtracking on a convex function: the best point so far, and its gradient.
+
+    SciPy's and torch's cannot step back from a point at which the function is infinite.
+    """
     value, gradient = objective(x)
     memory: deque[tuple[Tensor, Tensor]] = deque(maxlen=20)
     direction = -gradient / gradient.norm().clamp_min(1)
-    for _ in range(MOST_EVALUATIONS):
-        if not gradient.square().sum() / 2 > MATCHED:
-            break
+    while True:
+        yield x, gradient
         new_value, new_gradient = objective(x + direction)
         if not new_value <= value + 1e-4 * float((gradient * direction).sum()):
             direction = direction / 4
@@ -112,7 +125,6 @@ def _minimise(objective: Objective, x: Tensor) -> tuple[Tensor, float]:
             direction = (
                 direction + (share - (change * direction).sum() / (step * change).sum()) * step
             )
-    return x, float(gradient.square().sum() / 2)
 
 
 def _rounded(
