@@ -65,6 +65,8 @@ class NeuralPolicy(Policy):
         velocity = base + sigma / 2 * self.net.frame.driven(
             fields.control[:, 0] - fields.control[:, 1]
         )
+        if self.net.frame.controls < self.problem.dim:
+            return velocity  # braking for the walls ahead would speed up those who go backwards
         # Nearer to a wall than the bridges go, the net has learned nothing.
         return self._filters[0].velocity(t, x, velocity, berth=0.8 * KEEP_OUT_MARGIN)
 
