@@ -13,6 +13,7 @@ from tdcfm.interpolants.blocks import Blocks, LinearBlocks
 from tdcfm.sde.reference import LinearReference, inverse
 
 ROUGH_SPAN = 4  # steps over which a target looks ahead, under a cost that may jump
+RESOLVED_STEPS = 100  # the finest clock from whose noise bridges take their margin
 CLEAR = 3.0  # deviations of the noise by which a look ahead must stay off the obstacles
 
 
@@ -27,7 +28,10 @@ class LinearAction(Action):
         self._step, self._precision = step.to(like), inverse(step.covariance).to(like)
         self._response = self.reference.response(early, late).to(like)
         self.reach = FARTHEST * float(self.reference.whole().covariance.max()) ** 0.5
-        noise = BrakingFilter.wall_noise(problem, problem.clock(scene.steps))
+        # With momentum, a step's noise is far less than a net's error, and braking is dear.
+        driven = len(self.reference.mixing.T) == problem.dim
+        steps = scene.steps if driven else min(scene.steps, RESOLVED_STEPS)
+        noise = BrakingFilter.wall_noise(problem, problem.clock(steps))
         self.step_noise = torch.full_like(self.step_noise, noise)
         self._blocks: dict[tuple[int, ...], Blocks] = {}
 

@@ -69,7 +69,7 @@ class Learner:
         for bridges, from_backward in lessons:
             side = self.side(bool(from_backward))
             self.bridges.append(side.matches(bridges, teach_both=from_backward is None))
-            if self.scene.problem.walls and (late := off_schedule(bridges)):
+            if (late := off_schedule(self.scene.problem, bridges)) is not None:
                 self.bridges.append(side.matches(late, True, LESSON_WEIGHT))
         return self._learn(self.side(False), self.budget.warm_up, bridges=self._matches())
 

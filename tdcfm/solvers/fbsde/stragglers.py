@@ -7,16 +7,17 @@ wall. Their points, read at the wrong time and with speeds scaled to suit, do.
 import torch
 
 from tdcfm.interpolants import Bridges
+from tdcfm.problem import Problem
 
 SHARE = 0.1  # of the paths
 DELAY = 0.6  # at most this share of t (1 - t / T)
 LESSON_WEIGHT = 0.05  # small, so that real bridges prevail wherever there are any
 
 
-def off_schedule(bridges: Bridges) -> Bridges | None:
-    """Copies of some bridges' points at other times, or None if there are no drifts to scale."""
+def off_schedule(problem: Problem, bridges: Bridges) -> Bridges | None:
+    """Copies of some bridges' points at other times, if there are walls and speeds to scale."""
     x, forward, backward = bridges.x, bridges.forward, bridges.backward
-    if forward is None or backward is None:
+    if forward is None or backward is None or not problem.walls or problem.dynamics.positions:
         return None
     steps, now = len(x) - 1, torch.arange(len(x)).to(x)[:, None, None]
     delay = x.new_empty(len(x), max(1, int(SHARE * x.shape[1])), 1).uniform_(-DELAY, DELAY)
