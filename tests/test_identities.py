@@ -117,8 +117,6 @@ class ExactlyLinear(ValueNet):
 
 def linear_world(kind, sigma, pull, steps=200, backward=False, divergence=None, n=400):
     matrix = [[0, 1], [0, -pull]] if kind == "momentum" else [[-pull, 1], [-1, -pull / 2]]
-    if kind == "rank one":  # steps show only the part of div f that lies along the noise
-        matrix = np.array([[0, 1], [-1, 0]]) - pull * np.outer([0.6, 0.8], [0.6, 0.8])
     noise = sigma * np.array(NOISES[kind])
     dynamics = Brownian(noise, LinearDrift(matrix))
     dynamics = SecondOrder(1, sigma, drag=pull) if kind == "momentum" else dynamics

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from tdcfm.geometry.shape import dot, length
-from tdcfm.interactions.safety import FLOW_MARGIN, SafetyFilter, margin
+from tdcfm.interactions.obstacle import Obstacle
+from tdcfm.interactions.safety import FLOW_MARGIN, SafetyFilter, margin, replaced, within
 from tdcfm.sde.clock import Clock
 from tdcfm.support.times import Time
 
@@ -36,24 +37,38 @@ class BrakingFilter(SafetyFilter):
         return float(torch.linalg.matrix_norm(push, 2)) * max(clock.variance) ** 0.5 * _held(clock)
 
     def drift(self, t: Time, x: Tensor, drift: Tensor) -> Tensor:
-        dt, tau, push, mixing = self.clock.dt, self._tau, self._push.to(x), self._mixing.to(x)
         noise = self.clock.step_noise(t, x) * _held(self.clock)
+        widest = self._push.to(x).norm()
         for wall in self.obstacles:
-            start = wall.local(t, x)
-            carried = (wall.local(t + dt, x) - start) / dt  # by the wall's own motion
-            for look in range(PASSES):
-                move = tau * (drift @ self._lookahead.T.to(x) + carried)
-                # The wall that is nearest now, and then those that are nearest on the way.
-                probe = start + move * (look / (PASSES - 1))
-                distance, normal = wall.shape.distance_and_normal(probe)
-                if look:  # beyond a thin wall, the way out points onwards
-                    beyond = (dot(normal, move) > 0) & (distance < 0)
-                    normal = normal * ~beyond[:, None]
-                way = normal @ push
-                wanted = wall.clearance + margin(wall, dt) * noise * length(way)
-                lacking = (wanted - distance - dot(normal, start + move - probe)).clamp_min(0)
-                gain = (tau * dot(way, way)).clamp_min(1e-12 * tau)
-                drift = drift + (lacking / gain)[:, None] * way @ mixing.T
+            reach = (
+                length(self._move(wall, t, x, drift)) + margin(wall, self.clock.dt) * noise * widest
+            )
+            if (rows := within(wall, t, x, reach)) is not None:
+                drift = replaced(drift, rows, self._braked(wall, t, x[rows], drift[rows], noise))
+        return drift
+
+    def _move(self, wall: Obstacle, t: Time, x: Tensor, drift: Tensor) -> Tensor:
+        """τ h' + τ² h'' / 4 as a vector, beside a wall that may itself move."""
+        carried = (wall.local(t + self.clock.dt, x) - wall.local(t, x)) / self.clock.dt
+        return self._tau * (drift @ self._lookahead.T.to(x) + carried)
+
+    def _braked(
+        self, wall: Obstacle, t: Time, x: Tensor, drift: Tensor, noise: Tensor | float
+    ) -> Tensor:
+        start, push, mixing = wall.local(t, x), self._push.to(x), self._mixing.to(x)
+        for look in range(PASSES):
+            move = self._move(wall, t, x, drift)
+            # The wall that is nearest now, and then those that are nearest on the way.
+            probe = start + move * (look / (PASSES - 1))
+            distance, normal = wall.shape.distance_and_normal(probe)
+            if look:  # beyond a thin wall, the way out points onwards
+                beyond = (dot(normal, move) > 0) & (distance < 0)
+                normal = normal * ~beyond[:, None]
+            way = normal @ push
+            wanted = wall.clearance + margin(wall, self.clock.dt) * noise * length(way)
+            lacking = (wanted - distance - dot(normal, start + move - probe)).clamp_min(0)
+            gain = self._tau * dot(way, way).clamp_min(1e-12)
+            drift = drift + (lacking / gain)[:, None] * way @ mixing.T
         return drift
 
     def velocity(self, t: Time, x: Tensor, velocity: Tensor, berth: float = FLOW_MARGIN) -> Tensor:

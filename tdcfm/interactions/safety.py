@@ -50,7 +50,7 @@ class SafetyFilter:
         move = drift * dt
         for wall in self.obstacles:
             wanted = margin(wall, dt) * noise
-            rows = _within(wall, t + dt, x, length(move) + wanted + REACH * noise)
+            rows = within(wall, t + dt, x, length(move) + wanted + REACH * noise)
             if rows is None:
                 continue
             # First of all, the step must not land beyond a thin wall.
@@ -58,7 +58,7 @@ class SafetyFilter:
             safe = _limit_approach(wall, t, dt, start, move[rows], least, rate=1.0)
             for _ in range(3 if wall.weight is None else 1):  # a corner has a second face
                 safe = safe + _projection(wall, t + dt, start + safe, wanted, noise)
-            move = _replaced(move, rows, safe)
+            move = replaced(move, rows, safe)
         return move / dt
 
     def velocity(self, t: Time, x: Tensor, velocity: Tensor, berth: float = FLOW_MARGIN) -> Tensor:
@@ -72,10 +72,10 @@ class SafetyFilter:
         move = velocity * dt
         for wall in self.obstacles:
             least = (berth if wall.weight is None else FLOW_MARGIN) * noise
-            rows = _within(wall, t + dt, x, length(move) + least + noise)
+            rows = within(wall, t + dt, x, length(move) + least + noise)
             if rows is not None:
                 safe = _limit_approach(wall, t, dt, x[rows], move[rows], least, rate=2.0)
-                move = _replaced(move, rows, safe)
+                move = replaced(move, rows, safe)
         return move / dt
 
     def step(self, t: float, x: Tensor, velocity: Tensor) -> Tensor:
@@ -94,7 +94,7 @@ class SafetyFilter:
         return velocity
 
 
-def _within(wall: Obstacle, t: Time, x: Tensor, reach: Tensor) -> Tensor | slice | None:
+def within(wall: Obstacle, t: Time, x: Tensor, reach: Tensor) -> Tensor | slice | None:
     """The rows of x that are within reach of a wall, if any are. Most agents usually are not."""
     if isinstance(t, Tensor):  # a traced time, or one for each row
         return slice(None)
@@ -102,7 +102,7 @@ def _within(wall: Obstacle, t: Time, x: Tensor, reach: Tensor) -> Tensor | slice
     return rows if len(rows) else None
 
 
-def _replaced(move: Tensor, rows: Tensor | slice, safe: Tensor) -> Tensor:
+def replaced(move: Tensor, rows: Tensor | slice, safe: Tensor) -> Tensor:
     return safe if isinstance(rows, slice) else move.index_copy(0, rows, safe)
 
 

@@ -4,6 +4,7 @@ A hard constraint keeps its points, which paths trade by swapping tails. All els
 that a constraint leaves open, and the state at a relaxed or a free end.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
@@ -133,10 +134,13 @@ def first_states(problem: Problem, points: list[Tensor], effort: float) -> Tenso
     broad = states[-1] + max(SCALES) ** 0.5 * states[-1].std(0) * torch.randn_like(states[-1])
     crowd = Surrounded(Population(broad), lambda name: None)
 
-    def cost(x: Tensor) -> Tensor:
-        return problem.end_cost(last, x, crowd) + DEAREST * problem.blocked(last.time, x)
+    def cost(x: Tensor, in_wall: float = DEAREST) -> Tensor:
+        paid = problem.end_cost(last, x, crowd)
+        return paid.where(~problem.blocked(last.time, x), paid + in_wall)
 
     destinations = Destinations(states[-2], legs[-1], cost)
+    if not problem.fields.parts and problem.affine_drift.exact:  # else those may hold agents back
+        destinations.refuse_endless_fall(partial(cost, in_wall=math.inf))
     states[-1] = destinations.draw()
     if problem.is_brownian and problem.free_space.still.walls:
         states[-1] = _nearest_by_route(problem, states, destinations, cost)

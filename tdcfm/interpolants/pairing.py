@@ -73,11 +73,11 @@ def _swapped(own: Tensor, pull: Tensor, temperature: float) -> Tensor:
         first = int(torch.randint(min(2 * gap, n - 2 * gap + 1), ()))
         rows = slice(first, first + (n - first) // (2 * gap) * 2 * gap)
         (a, b), (p, q) = (v[:, rows].unflatten(1, (-1, 2, gap)).unbind(2) for v in (own, pull))
-        change = b - a
-        extra = ((p - q) * change).sum(0)
-        change *= torch.rand_like(extra).log_().mul_(-temperature) > extra
-        a, b = a.clone(), b.clone()
-        own[:, rows].unflatten(1, (-1, 2, gap)).copy_(torch.stack([a + change, b - change], 2))
+        extra = ((p - q) * (b - a)).sum(0)
+        # Points must keep every digit, or a target of a few would seem to have many.
+        chosen = (torch.rand_like(extra).log_().mul_(-temperature) > extra).to(own)
+        swapped = torch.stack([a.lerp(b, chosen), b.lerp(a, chosen)], 2)
+        own[:, rows].unflatten(1, (-1, 2, gap)).copy_(swapped)
     return own.T
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from tdcfm.density.mixture import GaussianMixture
 from tdcfm.sde.reference import Transition, root
@@ -15,6 +16,7 @@ from tdcfm.sde.reference import Transition, root
 POOL, ROUNDS = 4096, 5
 SEARCHED_DIMS = 8  # above this, a pool is too sparse to help
 SCALES = (1, 1, 2, 4, 8, 16, 32, 64)  # of the free motion's spread, at which g is first searched
+RADII = (2**10, 2**12, 2**14)  # in deviations of the noise
 
 
 class Destinations:
@@ -50,6 +52,22 @@ class Destinations:
         else:
             ends = self._chosen(self.means, temperature)
         return (ends @ self.unwhiten).to(self.like)
+
+    def refuse_endless_fall(self, cost: Callable[[Tensor], Tensor]) -> None:
+        """Raise a ValueError if ever further ends get better ever faster, way and all."""
+        ways = normalize(torch.randn(256, self.means.shape[1], dtype=torch.float64), dim=1)
+        radii = ways.new_tensor(RADII)
+        ends = self.means.mean(0) + ways * radii[:, None, None]
+        try:
+            paid = cost((ends.flatten(0, 1) @ self.unwhiten).to(self.like)).to(ends)
+        except ValueError:  # the function is not meant for places so far off
+            return
+        near, far = (paid.unflatten(0, ends.shape[:2]).amin(1) + radii.square() / 2).diff()
+        if far < 8 * near < 0:
+            raise ValueError(
+                "the terminal cost falls so fast that no way is too long, and draws the crowd away "
+                "without bound; give it a least value, or lower sigma"
+            )
 
     def _fill(self, proposals: list[GaussianMixture], count: int) -> None:
         pool = torch.cat([each.sample(count // len(proposals)) for each in proposals])

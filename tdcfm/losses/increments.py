@@ -26,5 +26,6 @@ def step_increments(steps: Transitions, z: Tensor) -> tuple[Tensor, Tensor]:
     noise = steps.move - z * steps.dt
     if steps.divergence is None:
         z_hat = steps.after.control[:, 1] - steps.bend
-        return increments(z, z_hat, 0.0, steps.cost, noise, steps.dt)
-    return increments(z, steps.before.control[:, 1], steps.divergence, steps.cost, noise, steps.dt)
+        return increments(z, z_hat, -steps.undriven, steps.cost, noise, steps.dt)
+    divergence = steps.divergence - steps.undriven
+    return increments(z, steps.before.control[:, 1], divergence, steps.cost, noise, steps.dt)

@@ -119,11 +119,24 @@ class Trial:
     @cached_property
     def reference(self) -> Tensor:
         """`target`, with one step's noise if it is singular: the best that noisy agents can do."""
-        with seeded(self.seed, "reference"):
-            blur = torch.randn_like(self.target) * self.structure.singular * self.step_noise
-            if self._blur is not None:
-                blur *= self._blur.norm(dim=1) / self._blur.norm(dim=1).max()
-            return self.target + blur
+        return self._blurred(self.target, self._smoothing, "reference")
+
+    @cached_property
+    def compared(self) -> Tensor:
+        """The `ends` as they are set beside the `reference`."""
+        return self._blurred(self.ends, self._smoothing * (self._smoothing > 1), "compared")
+
+    @property
+    def _smoothing(self) -> float:
+        """In step noises. Under a matrix sigma those are only a bound, so both crowds get more."""
+        return self.structure.singular * (1.0 if self._blur is None else 2.0)
+
+    def _blurred(self, x: Tensor, step_noises: float, stream: str) -> Tensor:
+        with seeded(self.seed, stream):
+            blur = torch.randn_like(x) * step_noises * self.step_noise
+        if self._blur is not None:
+            blur *= self._blur.norm(dim=1) / self._blur.norm(dim=1).max()
+        return x + blur
 
     @cached_property
     def gap(self) -> Gap:
@@ -135,10 +148,8 @@ class Trial:
         many = max(count, LEVER_NUMBERS // problem.dim)
         with seeded(self.seed, "ends"):
             source, target = (distinct_draws(problem, end, many) for end in problem.constraints)
-            target += torch.randn_like(target) * self.structure.singular * self.step_noise
-        return levered_miss(
-            self.x[0].to(self.ends.device, torch.float64), self.ends, source, target
-        )
+        target = self._blurred(target, self._smoothing, "reference")
+        return levered_miss(self.x[0].to(target), self.compared, source, target)
 
     @property
     def final_crowd(self) -> float:
@@ -155,7 +166,7 @@ class Trial:
 
     @cached_property
     def crowd_gap(self) -> CrowdGap:
-        return crowd_gap(self.ends, self.reference, self.density)
+        return crowd_gap(self.compared, self.reference, self.density)
 
     @property
     def residuals(self) -> Tensor:
@@ -171,7 +182,7 @@ class Trial:
     def density(self) -> EndDensity:
         """That of the `reference`."""
         if atoms := self.end.atoms:
-            return atoms.blurred(self.step_noise**2)
+            return atoms.blurred((self._smoothing * self.step_noise) ** 2)
         if self.structure.singular or self.structure.density is None:
             with seeded(self.seed):
                 return fit_density(self.reference)

@@ -58,7 +58,8 @@ class Verdict:
             return None, []
         if (goals := trial.end.atoms) is None:
             grain = min(trial.structure.finest / 3, trial.step_noise)
-            return arrival.compare(trial.ends.numpy(), trial.reference.numpy(), grain, trial.seed)
+            crowd, target = trial.compared.numpy(), trial.reference.numpy()
+            return arrival.compare(crowd, target, grain, trial.seed)
         noise = (math.sqrt(trial.ends.shape[1]) + 3) * trial.step_noise
         arrived, misses = arrival.compare_with_goals(trial.ends, goals, noise)
         if misses or self.flow_ends is None:

@@ -1,7 +1,7 @@
 """From bridges and from the policy's paths to records, and from records to a loss's batch."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -94,7 +94,7 @@ class Side:
         move, control, bend = map(self.clock.unmixed, (move, control, bend))
         if self.backward:
             # Psi-hat is carried like a density, so running it backwards adds div f to the cost.
-            cost = cost - dot(bend, move / dt - control)
+            cost = cost - dot(bend, move / dt - control) - self._undriven
         steps = {"move": move, "control": control, "bend": bend, "cost": cost, "weight": weight}
         # No step starts at the last instant, so its row is never drawn.
         columns = {name: torch.cat([column, column[-1:]]) for name, column in steps.items()}
@@ -123,6 +123,14 @@ class Side:
     def _times(self) -> Tensor:
         return torch.tensor(self.clock.times, dtype=torch.float64, device="cpu")
 
+    @cached_property
+    def _undriven(self) -> float:
+        """div f along the directions that get no noise, in this side's time. It is constant."""
+        if (mixing := self.clock.mixing) is None:
+            return 0.0
+        matrix = self.policy.problem.affine_drift.matrix * (-1 if self.backward else 1)
+        return float(matrix.trace() - (mixing.pinverse() @ matrix @ mixing).trace())
+
     def _matches(self, fields: Fields, rows: Rows) -> Matches:
         target, weight = rows["target"], rows["weight"]
         if self.backward:
@@ -136,7 +144,15 @@ class Side:
         }
         estimator = partial(self._divergence, rows) if "context" in rows else None
         place = rows["t"], rows["x"]
-        return Transitions(*place, before, after, **known, dt=self.clock.dt, estimator=estimator)
+        return Transitions(
+            *place,
+            before,
+            after,
+            **known,
+            dt=self.clock.dt,
+            estimator=estimator,
+            undriven=self._undriven,
+        )
 
     def _divergence(self, rows: Rows, steps: Transitions) -> Tensor:
         """div(sigma Z-hat - f). The context may jump, so its part is read from the step's noise."""

@@ -51,9 +51,13 @@ def fit_knots(scene: Scene, paths: Tensor) -> KnotMixture:
     rows = torch.linspace(0, last, min(PIECES, last) + 1).round().long()
     finer = math.ceil(min(scene.steps, TABLE_STEPS) / last)
     reference = LinearReference(problem.affine_drift, problem.clock(finer * last))
-    goals = Samples(paths[-1, :, : problem.positions].cpu().double()).atoms
-    if goals:
-        groups = one_hot(goals.nearest(paths[-1, :, : problem.positions])).T.double()
+    ends = paths[[0, -1], :, : problem.positions].cpu().double()
+    if goals := Samples(ends[1]).atoms:
+        labels = goals.nearest(ends[1])
+        if starts := Samples(ends[0]).atoms:  # each common pair of points gets a group of its own
+            both = labels + len(goals.shares) * (1 + starts.nearest(ends[0]))
+            labels = both.where(both.bincount()[both] >= PATHS_PER_LABEL, labels)
+        groups = one_hot(labels.unique(return_inverse=True)[1]).T.double()
     else:
         x = torch.cat(
             [paths[0], paths[-1], paths[last // 2, :, : problem.positions * (last > 1)]], 1
