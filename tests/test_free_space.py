@@ -99,6 +99,15 @@ def test_a_start_or_a_goal_in_a_sealed_room_is_named():
         routes_of(tdcfm.Problem(RIGHT, fleet, cell))
 
 
+def test_a_start_in_a_sealed_room_is_named_by_a_solution_too():
+    cell = Box([-3, 2], [-1, 4]) & ~Box([-2.8, 2.2], [-1.2, 3.8])
+    solution = tdcfm.solve(tdcfm.Problem(LEFT, RIGHT, Obstacle(cell)), QUICK)
+    behind, within = [-2.0, 4.5], [-2.0, 3.0]
+    assert solution.sample([behind], times=[0]).x.tolist() == [[behind]]
+    with pytest.raises(ValueError, match=r"walls cut row 1 of the starts, at \(-2, 3\), off"):
+        solution.sample([behind, within])
+
+
 def test_routes_pass_a_door_whose_width_and_detour_are_measured():
     wall = Box([-0.1, -50], [0.1, 2.5]) | Box([-0.1, 3.5], [0.1, 50])
     problem = tdcfm.Problem(LEFT, RIGHT, Obstacle(wall))

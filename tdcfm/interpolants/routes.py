@@ -53,6 +53,37 @@ def survey_routes(problem: Problem, x0: Tensor, x1: Tensor) -> RouteSurvey:
     return RouteSurvey(journey, float(distance.amin(0).median()))
 
 
+def first_cut_off(problem: Problem, x: Tensor, served: Tensor) -> int | None:
+    """The first of the points (n, d) from which no way between the walls leads to one `served`."""
+    from scipy.spatial import KDTree
+
+    travel, rows = TravelCost(problem, SURVEY_STEPS, served, served.flip(0)), torch.arange(len(x))
+    x, served = _clear(travel, x), _clear(travel, served)
+    while True:
+        nearest = served[KDTree(served.numpy()).query(x[rows].numpy())[1]]
+        rows = rows[travel.space.touches(0.0, x[rows], 0.0, nearest)]
+        if not len(rows):
+            return None
+        some, rows = rows[:MOST_ATOMS], rows[MOST_ATOMS:]
+        ends = torch.cat([x[some], served])
+        axes = _axes(travel, ends, ends.flip(0))
+        for count, padding in ROADMAPS:
+            labels = _components(travel, ends, axes, count, padding)
+            if (joined := torch.isin(labels[: len(some)], labels[len(some) :])).all():
+                break
+        else:
+            return int(some[~joined][0])
+        served = ends
+
+
+def _components(
+    travel: TravelCost, ends: Tensor, axes: Tensor, count: int, padding: float
+) -> Tensor:
+    """A label (n,) for each of the `ends`, the same for all that a roadmap connects."""
+    nodes = torch.cat([ends, sample_nodes(travel, ends, axes, count, padding)])
+    return Roadmap(travel, nodes).components()[: len(ends)]
+
+
 def _routes(travel: TravelCost, starts: Tensor, ends: Tensor, strict: bool = True) -> Tensor:
     x0, x1 = _clear(travel, starts), _clear(travel, ends)
     routes, cost, straight = torch.stack([x0, x1, x1]), travel(x0, x1), length(x1 - x0)
@@ -144,8 +175,7 @@ def _refuse_stranded(
     ]
     ends = torch.cat(sides)
     for count, padding in ROADMAPS:
-        nodes = torch.cat([ends, sample_nodes(travel, ends, axes, count, padding)])
-        labels = Roadmap(travel, nodes).components()[: len(ends)].split([len(x) for x in sides])
+        labels = _components(travel, ends, axes, count, padding).split([len(x) for x in sides])
         stranded = [~torch.isin(own, other) for own, other in (labels, labels[::-1])]
         faults = [k for k in (0, 1) if float(stranded[k].float().mean()) > allowed[k]]
         if not faults:

@@ -11,6 +11,7 @@ from tdcfm.interpolants.base import Scene
 from tdcfm.interpolants.linear_action import LinearAction
 from tdcfm.interpolants.routes import find_routes
 from tdcfm.marginals import Samples
+from tdcfm.problem import Problem
 from tdcfm.sde import Brownian
 
 LOOSENESS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)  # of the reference's variance, tried in turn
@@ -49,17 +50,21 @@ def spline_routes(
     return levels, x.mT
 
 
-def _corners(scene: Scene, a: Tensor, b: Tensor) -> Tensor:
-    """Those of the routes that agents with no momentum would take, with as much noise."""
-    problem = scene.problem
-    spread = scene.reference.whole().covariance[0].diagonal()[: problem.positions].max()
+def without_momentum(problem: Problem, a: Tensor, b: Tensor, noise: float) -> Problem:
+    """Brownian agents between positions (n, d), among the same obstacles. `noise` is ∫σ² dt."""
     walls = [(1.0, each) for each in problem.spatial_obstacles]
-    plain = problem.changed(
+    return problem.changed(
         source=Samples(a.cpu().double()),
         target=Samples(b.cpu().double()),
         interaction=problem.fields.combine(walls),
-        dynamics=Brownian(float(spread / 4 / problem.horizon) ** 0.5),
+        dynamics=Brownian((noise / problem.horizon) ** 0.5),
     )
+
+
+def _corners(scene: Scene, a: Tensor, b: Tensor) -> Tensor:
+    """Those of the routes that agents with no momentum would take, with as much noise."""
+    spread = scene.reference.whole().covariance[0].diagonal()[: a.shape[1]].max()
+    plain = without_momentum(scene.problem, a, b, float(spread) / 4)
     return find_routes(replace(scene, problem=plain), a, b)
 
 

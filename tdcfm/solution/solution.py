@@ -125,7 +125,9 @@ class Solution:
         t = torch.tensor(kept, dtype=torch.float64, device=x.device)
         return Paths(t, x, has_velocities=self.problem.positions < self.problem.dim)
 
-    def follow(self, x: Tensor, seed: int, times: list[float], observe: Observer) -> Tensor:
+    def follow(
+        self, x: Tensor, seed: int, times: list[float], observe: Observer | None = None
+    ) -> Tensor:
         """Noisy paths (times, n, d) of agents that are under way already, wherever they are."""
         with seeded(seed):
             return self._integrate(x, True, times, observe, drawn=False)

@@ -63,7 +63,7 @@ def policy_paths(
         starts = draw_evenly(scene.problem, scene.problem.constraints[-backward], n // 2, like)
         seed, times = int(torch.randint(2**62, ())), scene.clock.times
         if structures is None:
-            paths = own.sample(starts, seed=seed, times=times).x
+            paths = own.follow(starts, seed, times)
         else:
             trial = Trial.run(own, starts, structures[1 - backward], seed, times)
             luck = -trial.residuals

@@ -12,11 +12,16 @@ from tdcfm.interactions import Obstacle
 from tdcfm.interactions.braking import safety_filter
 from tdcfm.interactions.free_space import FreeSpace
 from tdcfm.interactions.safety import KEEP_OUT_MARGIN, SafetyFilter
+from tdcfm.interpolants.routes import first_cut_off
+from tdcfm.interpolants.splines import without_momentum
+from tdcfm.marginals.constraint import name_row
 from tdcfm.nets import Fields, ValueNet
 from tdcfm.problem import Problem
 from tdcfm.solution import Policy
 from tdcfm.support.randomness import seeded
 from tdcfm.support.times import Time, is_batch
+
+SERVED = 512  # points of each end; a start that can reach one of them can reach the target
 
 
 def obstacle_groups(problem: Problem) -> list[list[Obstacle]]:
@@ -52,6 +57,21 @@ class NeuralPolicy(Policy):
             net = type(self.net)(**self.net.arguments | {"frame": self.net.frame.to(device)})
         net.to(device, self.dtype).requires_grad_(False).load_state_dict(self.net.state_dict())
         return replace(self, net=net, crowd=None if self.crowd is None else self.crowd.to(device))
+
+    def check_starts(self, x: Tensor, backward: bool) -> None:
+        problem = self.problem
+        if not problem.free_space.still.walls:
+            return
+        with seeded(0):
+            served = torch.cat([problem.draw(end, SERVED) for end in problem.constraints])
+            starts, served = (v[:, : problem.positions].to("cpu", self.dtype) for v in (x, served))
+            plain = without_momentum(problem, served, served, self.net.frame.noise)
+            row = first_cut_off(plain, starts, served)
+        if row is not None:
+            raise ValueError(
+                f"walls cut {name_row(x, row, 'starts')} off from the target; "
+                "move it, or open a way"
+            )
 
     def drift(self, t: Time, x: Tensor, backward: bool) -> Tensor:
         fields, base, sigma = self._evaluate(t, x)
