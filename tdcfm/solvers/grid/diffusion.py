@@ -33,14 +33,13 @@ class Diffusion:
         """log(G * exp(field)) along one axis, for a Gaussian G of `width` nodes."""
         result = np.full_like(field, NOTHING)
         for read, write in self._tables[axis]:
-            values = field.take(read, mode="wrap")
-            shift = values.max(0)
+            values = field.take(read, mode="clip")
+            shift = values.max(0) - _TOP
             values -= shift
-            values += _TOP
-            np.exp(np.maximum(values, _BOTTOM, out=values), out=values)
+            np.exp(values.clip(_BOTTOM, _TOP, out=values), out=values)
             smooth = _kernel(width, self.reach, len(read), len(write)) @ values
             np.log(smooth, out=smooth)
-            smooth += shift - _TOP
+            smooth += shift
             result[write] = smooth
         return result
 
