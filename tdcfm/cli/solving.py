@@ -1,10 +1,12 @@
 """`tdcfm solve`."""
 
 import inspect
+import math
 import os
 import sys
 import tomllib
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -70,7 +72,9 @@ def solve(
     with painter() if draws else nullcontext() as artist:
         job = _job(problem, parameters)
         seed = job.seed if seed is None else seed
-        solution = _solve_in(out, job, job.solver(**changes), seed, overwrite)
+        chosen = job.solver(**changes)
+        with _threads(share=0 if isinstance(chosen, tdcfm.GridSolver) else 1):  # it works in NumPy
+            solution = _solve_in(out, job, chosen, seed, overwrite)
         if solution is not None and not _write(out, solution, artist).converged:
             raise Exit(NOT_CONVERGED)
 
@@ -112,22 +116,31 @@ def _write(
 
     from tdcfm.files.run_folder import RunFolder
 
-    folder, threads = RunFolder(out), torch.get_num_threads()
+    folder = RunFolder(out)
     folder.keep(solution)
-    if artist:  # torch's threads stall if there are more of them than cores
-        artist.begin(folder.solution, out, max(1, threads // 2))
-        torch.set_num_threads(threads - threads // 2)
-    try:
-        with without_autograd(solution):
-            report = solution.report()
-    finally:
-        torch.set_num_threads(threads)
+    if artist:
+        artist.begin(folder.solution, out, max(1, torch.get_num_threads() // 2))
+    with _threads(share=0.5 if artist else 1), without_autograd(solution):
+        report = solution.report()
     folder.keep_report(report)
     print(report, flush=True)
     drawn = artist.finish() if artist else []
     folder.finish()
     print(f"Wrote to {out}: {', '.join([folder.solution.name, folder.report.name, *drawn])}")
     return report
+
+
+@contextmanager
+def _threads(share: float) -> Iterator[None]:
+    """Use that share of torch's threads, or one. They stall if the painter holds their core."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(math.ceil(share * threads), 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _job(name: str, parameters: dict[str, Any]) -> "Job":

@@ -47,7 +47,7 @@ class Outlined(Shape):
         across, up, sign, edge = self._measure(x)
         length = _length(across, up)
         # On the outline itself the offset has no direction; the outside is to the edge's right.
-        on_edge = length <= 1e-12 * edge.abs().amax(-1)
+        on_edge = length <= self._rounding
         across = torch.where(on_edge, edge[..., 3], sign * across)
         up = torch.where(on_edge, -edge[..., 2], sign * up)
         normal = torch.stack([across, up], -1) / _length(across, up)[..., None]
@@ -66,6 +66,10 @@ class Outlined(Shape):
 
     def _locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
         return torch.from_numpy(self._index.nearest(points.numpy())), self._encloses(points)
+
+    @cached_property
+    def _rounding(self) -> float:
+        return 1e-12 * float(self.edges.abs().max())
 
     @cached_property
     def _index(self) -> EdgeIndex:

@@ -67,19 +67,22 @@ def distances(view: View, obstacle: Obstacle, t: float) -> np.ndarray:
         return obstacle.shape.distance(obstacle.local(t, x[:, : view.problem.positions]))
 
     if (obstacle, t) not in view.rasters:
-        view.rasters[obstacle, t] = view.raster(distance, t, 30_000 if obstacle.motion else 120_000)
+        cells = view.raster(distance, t, 30_000 if obstacle.motion else 120_000)
+        view.rasters[obstacle, t] = _widened(cells, np.diff(view.ticks(1, cells.shape[1]))[0])
     return view.rasters[obstacle, t]
 
 
-def _draw_shape(ax: Any, view: View, cells: np.ndarray, opacity: float) -> Any:
-    ticks = [view.ticks(axis, count) for axis, count in enumerate(cells.shape)]
-    # A wall that slips between the cells' centres is widened to one cell, so that it still shows.
-    width = ticks[1][1] - ticks[1][0]
+def _widened(cells: np.ndarray, width: float) -> np.ndarray:
+    """A wall that slips between the cells' centres is widened to one cell, so that it shows."""
     valley = [minimum_filter1d(cells, 3, axis) == cells for axis in range(cells.ndim)]
     missed = np.any(valley, 0) & (cells > 0) & (cells < width / 2)
     missed &= laplace(cells) > width / 2
     apart = missed & (minimum_filter(cells, 3) > 0)  # unlike the corner of a wall that does show
-    cells = np.where(missed & maximum_filter(apart, 3), -width, cells)
+    return np.where(missed & maximum_filter(apart, 3), -width, cells)
+
+
+def _draw_shape(ax: Any, view: View, cells: np.ndarray, opacity: float) -> Any:
+    ticks = [view.ticks(axis, count) for axis, count in enumerate(cells.shape)]
     if not view.solid:
         for axis, line in enumerate(ticks):
             line[[0, -1]] = view.low[axis], view.high[axis]

@@ -1,6 +1,7 @@
 """Where and when the grid solver computes."""
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -45,7 +46,7 @@ class Layout:
         """The deviation of a typical step."""
         return math.sqrt(sum(self.variance) / self.steps)
 
-    @property
+    @cached_property
     def reach(self) -> int:
         """The longest step, in nodes."""
         most = max(self.variance)
@@ -56,14 +57,15 @@ class Layout:
         """The variance of all the noise before each instant."""
         return np.concatenate([[0], np.cumsum(self.variance)])
 
-    @property
+    @cached_property
     def spans(self) -> Array:
         """The time for which each instant's cost is paid. The ends are given, so they pay none."""
         return np.pad(np.subtract(self.times[2:], self.times[:-2]) / 2, 1)
 
     def between(self, t: float, first: int = 0, last: int | None = None) -> list[tuple[int, float]]:
         """The one or two instants round t, among `first` to `last`, and their weights."""
-        place = float(np.interp(t, self.times, np.arange(self.steps + 1)))
+        k = bisect_right(self.times, t, 1, self.steps) - 1
+        place = k + (t - self.times[k]) / (self.times[k + 1] - self.times[k])
         place = min(max(place, first), self.steps if last is None else last)
         k = math.floor(place + 1e-4)
         return [(k, 1.0)] if place - k < 1e-4 else [(k, k + 1 - place), (k + 1, place - k)]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tdcfm.density.population import Population
+from tdcfm.geometry.shape import length
 from tdcfm.interactions.safety import KEEP_OUT_MARGIN, SafetyFilter
 from tdcfm.marginals.constraint import name_row
 from tdcfm.problem import Problem
@@ -82,10 +83,10 @@ class GridPolicy(Policy):
             half = sign * safety.clock.dt / 2
             middle = min(max(t + half, 0.0), safety.clock.horizon)
             base = self.velocity(middle, x + half * self.velocity(middle, x))
-            slope = (self._slope(self.wary, t, x, False) + self._slope(self.wary, t, x, True)) / 2
+            slope = np.mean(self._slopes(self.wary, t, x, False, True), 0)
         else:
             base = self._base(t, x)
-            slope = self.layout.temperature * self._slope(self.wary, t, x, backward)
+            slope = self.layout.temperature * self._slopes(self.wary, t, x, backward)[0]
         drift = _like(variance / safety.clock.dt * slope, x) + sign * base
         reach = (KEEP_OUT_MARGIN + 2) * math.sqrt(variance)
         return self._filtered(partial(safety.drift, now), x, drift, reach)
@@ -94,7 +95,7 @@ class GridPolicy(Policy):
         clock, half, points = self._filter.clock, self.layout.temperature / 2, _array(x)
         variance = clock.variance[clock.step_at(t)]
         if not any(self._atoms):
-            slope = self.exact.slope(self.factors(t, half, -half), points)
+            (slope,) = self.exact.slopes([self.factors(t, half, -half)], points)
         else:
             slope = 2 * half * self._flow_between_atoms(t, x)
         velocity = _like(variance / clock.dt * slope, x)
@@ -153,14 +154,17 @@ class GridPolicy(Policy):
         own = x.to(self.problem.dtype)
         return self.problem.base_drift(t, own, self.population(t) or Population(own)).to(x)
 
-    def _slope(self, reader: Reader, t: float, x: Tensor, backward: bool) -> Array:
-        """The gradient of Y, or of Y-hat; in closed form within one instant of an end of atoms."""
-        points = _array(x)
-        slope = reader.slope(self.factors(t, not backward, backward), points)
+    def _slopes(self, reader: Reader, t: float, x: Tensor, *backwards: bool) -> list[Array]:
+        """The gradient of Y, or of Y-hat, for each direction."""
+        slopes = reader.slopes([self.factors(t, not way, way) for way in backwards], _array(x))
+        return [self._homing(t, x, *pair) for pair in zip(backwards, slopes, strict=True)]
+
+    def _homing(self, t: float, x: Tensor, backward: bool, slope: Array) -> Array:
+        """The `slope`, in closed form within one instant of an end of atoms."""
         atoms = self.atom_potential(backward)
         if atoms is None or not self._is_homing(t, backward):
             return slope
-        node = torch.from_numpy(self.exact.bridge.chain.domain.node_of(points))
+        node = torch.from_numpy(self.exact.bridge.chain.domain.node_of(_array(x)))
         drifted = x + self._base(t, x) * (-t if backward else self.problem.horizon - t)
         ahead, left = torch.from_numpy(_array(drifted)), self.variance_left(t, backward)
         return atoms.slope(ahead, node, left, torch.from_numpy(slope)).numpy()
@@ -176,7 +180,7 @@ class GridPolicy(Policy):
         Out of or into a point the score is unbounded, so it is cut where the crowd ends. Agents
         beyond are then neither flung away from a source nor left behind by a target.
         """
-        forward, backward = (self._slope(self.exact, t, x, way) for way in (False, True))
+        forward, backward = self._slopes(self.exact, t, x, False, True)
         score, late = forward + backward, 2 * t > self.problem.horizon
         left = self.variance_left(t, not late)
         if self._atoms[not late] is not None and left < self.layout.spent[-1] / 10:
@@ -191,7 +195,8 @@ class GridPolicy(Policy):
     def variance_left(self, t: float, backward: bool) -> float:
         """Of the noise from t to the end which agents are heading for; at least half a step's."""
         spent = self.layout.spent
-        left = float(np.interp(t, self.layout.times, spent if backward else spent[-1] - spent))
+        so_far = sum(share * spent[k] for k, share in self.layout.between(t))
+        left = float(so_far if backward else spent[-1] - so_far)
         return max(left, self._filter.clock.variance[backward - 1] * self.layout.temperature / 2)
 
     def factors(self, t: float, of_y: float, of_y_hat: float) -> Blend:
@@ -222,7 +227,7 @@ class GridPolicy(Policy):
         (lost,) = (mass < 30 * _LOST).nonzero()
         if len(lost):
             pull = layout.variance[k] / duration / 2 / (1 + (mass[lost, None] / _LOST) ** 2)
-            velocity[lost] += pull * self.exact.slope(self.factors(t, 1, 1), x[lost])
+            velocity[lost] += pull * self.exact.slopes([self.factors(t, 1, 1)], x[lost])[0]
         trust = np.clip(
             2 - (self._distance(x) - layout.margin) / (_NEAR * layout.mesh.spacing), 0, 1
         )
@@ -233,9 +238,10 @@ class GridPolicy(Policy):
     ) -> Tensor:
         """`field`, bent for those whose step may come within `reach` of a wall."""
         mesh, points = self.layout.mesh, _array(x)
-        moves = np.linalg.norm(_array(field), axis=1) * self._filter.clock.dt
+        moves = _array(length(field)) * self._filter.clock.dt
         clear = self._distance(points) > reach + 2 * moves + mesh.half_diagonal
-        clear &= ((points >= mesh.low) & (points <= mesh.high)).all(1)
+        for along, low, high in zip(points.T, mesh.low, mesh.high, strict=True):
+            clear &= (along >= low) & (along <= high)
         (near,) = torch.from_numpy(~clear | self.exact.bridge.chain.moving).nonzero(as_tuple=True)
         if len(near):
             field[near] = bend(x[near], field[near])

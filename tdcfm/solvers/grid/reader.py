@@ -35,10 +35,10 @@ class Reader:
         pairs = layout.between(t, int("first" in inner), layout.steps - ("last" in inner))
         return [(name, k, weight * share) for k, share in pairs if weight]
 
-    def slope(self, blend: Blend, x: Array) -> Array:
-        """The gradient (n, d)."""
+    def slopes(self, blends: list[Blend], x: Array) -> list[Array]:
+        """The gradient (n, d) of each blend."""
         nodes, weights = self._domain.around(x)
-        return (self._slopes(blend, nodes) * weights).sum(1).T
+        return [(self._slopes(blend, nodes) * weights).sum(1).T for blend in blends]
 
     def value(self, blend: Blend, x: Array) -> Array:
         """The value (n,). Half of each corner's tangent makes it exact for a quadratic."""
