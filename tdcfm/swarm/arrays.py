@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 Array = NDArray[np.float64]
 Index = NDArray[np.intp]
@@ -32,8 +33,6 @@ def capped(v: Array, most: float | Array) -> Array:
 
 def close_pairs(x: Array, within: float) -> tuple[Index, Index]:
     """The indices i < j of the points (n, d) that lie `within` that distance of each other."""
-    from scipy.spatial import KDTree
-
     i, j = KDTree(x, balanced_tree=False).query_pairs(within, output_type="ndarray").T
     return i, j
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.spatial import KDTree
 
 from tdcfm.geometry import OccupancyMap
 from tdcfm.geometry.graph import Graph
@@ -46,8 +49,6 @@ class CellGraph(Graph):
 
     def has(self, *points: Array) -> bool:
         """Whether all the points (n, 2) are centres."""
-        from scipy.spatial import KDTree
-
         off = KDTree(self.nodes).query(np.vstack(points))[0]
         return bool(off.max() < 1e-3 * self.side)
 
@@ -64,8 +65,6 @@ class CellGraph(Graph):
 
         There are none only if bodies lack cells of their own. `tell` gets the share that is done.
         """
-        from scipy.spatial import KDTree
-
         first, last = self._cells_for(starts), self._cells_for(goals)
         if first is None or last is None:
             return None
@@ -101,10 +100,6 @@ class CellGraph(Graph):
 
     def _cells_for(self, x: Array) -> Index | None:
         """A cell of its own for each point (n, 2), within one step of it, if there are enough."""
-        from scipy.sparse import csr_array
-        from scipy.sparse.csgraph import min_weight_full_bipartite_matching
-        from scipy.spatial import KDTree
-
         if len(x) > len(self.nodes):
             return None
         near = KDTree(x).sparse_distance_matrix(KDTree(self.nodes), self.side, 2, "ndarray")

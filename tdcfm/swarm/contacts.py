@@ -7,6 +7,7 @@ their moves u keeps a plane between them. It is linear in time, so it holds thro
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array, csr_array
 
 from tdcfm.swarm.arrays import TINY, Array, Index, capped, close_pairs, dot, norm
 from tdcfm.swarm.body import Body
@@ -60,8 +61,6 @@ class ContactSolver:
         This is a quadratic programme, solved roughly by accelerated ascent on its dual.
         No move is longer than a stride, so a longer wish only pushes harder.
         """
-        from scipy.sparse import csc_array, csr_array
-
         body, (count, dim) = self.body, wish.shape
         slack = pairs.distance - body.spacing
         slack = np.where(slack < 0, _RECOVERY * slack, slack)

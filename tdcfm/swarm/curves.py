@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.interpolate import PPoly
 
 from tdcfm.swarm.arrays import Array, norm
 from tdcfm.swarm.limits import SafetyLimits
-
-if TYPE_CHECKING:
-    from scipy.interpolate import PPoly
 
 DEGREE = 7  # what a Crazyflie flies
 SPARE_TIME = 1.001  # keeps the limits when the numbers of a plan are rounded
@@ -18,26 +15,19 @@ _PARTS = 6  # of a piece, each with a convex hull of its own
 _SMOOTHSTEP = np.array([0, 0, 6, -15, 10, 0, 0, 0.0])  # from 0 to 1, rest to rest, least jerk
 
 
-def piecewise(coefficients: Array, times: Array) -> "PPoly":
-    """The curves with `coefficients` (degree + 1, pieces, n, d), the highest power first."""
-    from scipy.interpolate import PPoly
-
-    return PPoly(coefficients, times)
-
-
-def stretched(curves: "PPoly", factor: float) -> "PPoly":
+def stretched(curves: PPoly, factor: float) -> PPoly:
     """The same curves, in `factor` times the time."""
     powers = np.arange(DEGREE, -1, -1)[:, None, None, None]
-    return piecewise(curves.c / factor**powers, curves.x * factor)
+    return PPoly(curves.c / factor**powers, curves.x * factor)
 
 
-def joined(legs: Sequence["PPoly"]) -> "PPoly":
+def joined(legs: Sequence[PPoly]) -> PPoly:
     """The curves one after the other."""
     durations = np.concatenate([np.diff(leg.x) for leg in legs])
-    return piecewise(np.concatenate([leg.c for leg in legs], 1), np.r_[0, durations.cumsum()])
+    return PPoly(np.concatenate([leg.c for leg in legs], 1), np.r_[0, durations.cumsum()])
 
 
-def stop_and_go(frames: Array, limits: SafetyLimits, least: float) -> "PPoly":
+def stop_and_go(frames: Array, limits: SafetyLimits, least: float) -> PPoly:
     """Curves that rest at each of `frames` (k, n, d), and take at least the time `least`.
 
     All bodies keep one pace, so they pass through the same places together as if they went straight
@@ -50,15 +40,15 @@ def stop_and_go(frames: Array, limits: SafetyLimits, least: float) -> "PPoly":
     pace = _SMOOTHSTEP[:, None] / durations ** np.arange(DEGREE, -1, -1)[:, None]
     coefficients = pace[..., None, None] * moves
     coefficients[-1] = frames[:-1]
-    return piecewise(coefficients, np.r_[0, durations.cumsum()])
+    return PPoly(coefficients, np.r_[0, durations.cumsum()])
 
 
-def peak(curves: "PPoly", order: int) -> float:
+def peak(curves: PPoly, order: int) -> float:
     """A tight upper bound on the length of the `order`-th derivative, over bodies and time."""
     return max(float(norm(hull).max()) for hull in hulls(curves.derivative(order)))
 
 
-def hulls(curves: "PPoly") -> Iterator[Array]:
+def hulls(curves: PPoly) -> Iterator[Array]:
     """For each piece, Bézier points (k, n, d) whose convex hulls hold each body's curve."""
     nodes, ranks = np.linspace(0, 1, DEGREE + 1)[:, None], np.arange(DEGREE + 1)
     ways = np.array([math.comb(DEGREE, rank) for rank in ranks])

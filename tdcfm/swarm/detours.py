@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from tdcfm.geometry.graph import Graph
 from tdcfm.swarm.arrays import Array, Index, close_pairs, norm
@@ -37,8 +38,6 @@ class _Lattice(Graph):
 
     def entrances(self, walls: Walls, x: Array, radius: float) -> Index:
         """For each point, the nearest node that a body can go to, or -1."""
-        from scipy.spatial import KDTree
-
         if len(self.nodes) < _ENTRANCES:
             return np.full(len(x), -1)
         near = KDTree(self.nodes, balanced_tree=False).query(x, _ENTRANCES)[1]

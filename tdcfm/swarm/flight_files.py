@@ -7,19 +7,16 @@ import zipfile
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.interpolate import PPoly
 
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.storage import write_atomically
 from tdcfm.swarm.arrays import Array
-from tdcfm.swarm.curves import DEGREE, peak, piecewise
+from tdcfm.swarm.curves import DEGREE, peak
 from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.verify import steps_for, verify_curves, verify_lines
-
-if TYPE_CHECKING:
-    from scipy.interpolate import PPoly
 
 MOST_PIECES = 31  # of 132 bytes each, in a Crazyflie's 4 kB of trajectory memory
 _POWERS = [f"{axis}^{power}" for axis in ("x", "y", "z", "yaw") for power in range(DEGREE + 1)]
@@ -30,7 +27,7 @@ _INTERVALS = (250, 100, 50, 20, 10, 5)  # milliseconds between samples; Skybrush
 
 
 def write_crazyswarm(
-    folder: str | PathLike[str], curves: "PPoly", limits: SafetyLimits, walls: Sequence[Obstacle]
+    folder: str | PathLike[str], curves: PPoly, limits: SafetyLimits, walls: Sequence[Obstacle]
 ) -> None:
     """One CSV for each drone: a row for each piece, with its duration and rising powers."""
     pieces, drones = curves.c.shape[1:3]
@@ -46,7 +43,7 @@ def write_crazyswarm(
 
     tables = _read(texts)
     rising = tables[..., places].reshape(drones, pieces, 3, -1).transpose(3, 1, 0, 2)
-    verify_curves(piecewise(rising[::-1], np.r_[0, tables[0, :, 0].cumsum()]), limits, walls)
+    verify_curves(PPoly(rising[::-1], np.r_[0, tables[0, :, 0].cumsum()]), limits, walls)
     names = _names(drones)
     for name, text in zip(names, texts, strict=True):
         write_atomically(Path(folder) / name, text.encode())
@@ -56,7 +53,7 @@ def write_crazyswarm(
 
 
 def write_skybrush(
-    file: str | PathLike[str], curves: "PPoly", limits: SafetyLimits, walls: Sequence[Obstacle]
+    file: str | PathLike[str], curves: PPoly, limits: SafetyLimits, walls: Sequence[Obstacle]
 ) -> None:
     """A zip with one CSV for each drone: a row for each sample, with a white light."""
     longest = 1000 * curves.x[-1] / steps_for(curves, peak(curves, 2), limits.radius)

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from tdcfm.marginals import Samples
 from tdcfm.marginals.constraint import Constraint
@@ -33,9 +36,6 @@ def target_points(problem: Problem, end: Constraint, bodies: int) -> Array | Non
 
 def matched(points: Array, others: Array) -> Array:
     """`others` in the order of least squared distance from `points`; roughly, for many."""
-    from scipy.optimize import linear_sum_assignment
-    from scipy.spatial.distance import cdist
-
     if len(points) <= _BLOCK:
         return others[linear_sum_assignment(cdist(points, others, "sqeuclidean"))[1]]
     axis, partners = others.var(0).argmax(), np.empty_like(points)
@@ -47,8 +47,6 @@ def matched(points: Array, others: Array) -> Array:
 
 def same_points(a: Array, b: Array) -> bool:
     """Whether two sets of points (n, d) are one, but for their order and for rounding."""
-    from scipy.spatial import KDTree
-
     return len(a) == len(b) and KDTree(a).query(b)[0].max() <= 1e-9 * np.abs(a).max()
 
 
@@ -124,8 +122,6 @@ def _spread(
     """Push goals apart and off the walls. Those that are `bound` to their group's target stay
     within a rim round it that slowly widens.
     """
-    from scipy.spatial import KDTree
-
     radius, body, sizes = limits.radius, Body(limits.radius, limits.radius), list(map(len, groups))
     trees = [KDTree(target) for target in targets]
     gaps = [np.median(t.query(t.data, 2)[0][:, 1]) if t.n > 1 else 0.0 for t in trees]

@@ -6,6 +6,8 @@ the front pushes on while the others ease off, and if that fails they back away.
 """
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from tdcfm.swarm.arrays import TINY, Array, Mask, dot, unit
 from tdcfm.swarm.body import Body
@@ -47,9 +49,6 @@ class Efforts:
         `heading` (n, d) is a unit vector, or zero once parked; `headway` (n,) is the way made
         along it, and `walled` (n,) how squarely it meets a wall. If `dire`, every jam backs away.
         """
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
         if not stuck.any():
             self._role = np.full(len(stuck), _USUAL)
             return

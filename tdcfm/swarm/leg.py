@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from scipy.interpolate import PPoly
 
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.swarm.arrays import Array, norm
@@ -24,9 +25,6 @@ from tdcfm.swarm.smoothing import Draft, smooth
 from tdcfm.swarm.squad import Squad, flow_from
 from tdcfm.swarm.verify import verify_curves, verify_lines
 from tdcfm.swarm.walls import Walls
-
-if TYPE_CHECKING:
-    from scipy.interpolate import PPoly
 
 _CAUTIONS = (1, 2, 3, 4)  # of each march, towards moving obstacles
 _STRIDES_A_PIECE = 3  # a piece of spline can round one corner, and a cell is about three radii
@@ -86,7 +84,7 @@ class Leg:
         drafts = self._safe_drafts(self._stage(_SAMPLED, 1))
         return self._first(partial(finish, draft) for draft in drafts)
 
-    def curves(self, pieces: int) -> "PPoly":
+    def curves(self, pieces: int) -> PPoly:
         """Safe curves from rest to rest, in that many `pieces` if those are enough."""
         return self._first(self._attempts(pieces))
 
@@ -99,7 +97,7 @@ class Leg:
         cure = "Use fewer or smaller bodies" + ", or higher limits" * bool(self.moving)
         raise RuntimeError(f"Found no safe plan. {self._faults[-1]} {cure}.") from self._faults[-1]
 
-    def _attempts(self, pieces: int) -> Iterator[Callable[[], "PPoly"]]:
+    def _attempts(self, pieces: int) -> Iterator[Callable[[], PPoly]]:
         flying = self.starts.shape[1] == 3
         if all(squad.holds(self.number) for squad in self.squads):
             self.least = self.duration  # a hold cannot be hurried
@@ -114,13 +112,13 @@ class Leg:
                 yield partial(self._smooth, draft, count)
             yield partial(self._stop_and_go, draft.frames, self.least)
 
-    def _smooth(self, draft: Draft, pieces: int) -> "PPoly":
+    def _smooth(self, draft: Draft, pieces: int) -> PPoly:
         # A draft dodges moving obstacles only on its own clock.
         least = max(draft.duration, self.least) if self.moving else self.least
         tell = self._stage(_DRAFTED, 1)
         return smooth(draft, least, pieces, self.limits, self.obstacles, self.rng, tell)
 
-    def _stop_and_go(self, frames: Array, least: float) -> "PPoly":
+    def _stop_and_go(self, frames: Array, least: float) -> PPoly:
         curves = stop_and_go(frames, self.limits, least)
         verify_curves(curves, self.limits, self.obstacles)
         return curves

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.swarm.arrays import Array, capped, dot, norm, unit
@@ -137,8 +138,6 @@ def natural_speed(times: Array, flow: Array, journey: float, moving: Sequence[Ob
 
 def stride_for(flow: Array, radius: float) -> float:
     """One radius; more for bodies that are small beside the journey and the gaps between them."""
-    from scipy.spatial import KDTree
-
     journey = norm(np.diff(flow, axis=0)).sum(0).max()
     frames = flow[np.linspace(0, len(flow) - 1, 5).astype(int)]
     gap = min(np.median(KDTree(x).query(x, 2)[0][:, 1]) for x in frames)

@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
+from scipy.interpolate import PPoly
 from tqdm import tqdm
 
 from tdcfm.interactions.obstacle import Obstacle
@@ -25,9 +26,6 @@ from tdcfm.swarm.result import GamePaths, SwarmPaths
 from tdcfm.swarm.roster import Roster
 from tdcfm.swarm.squad import Squad, squads_of
 from tdcfm.swarm.verify import steps_for, verify_lines
-
-if TYPE_CHECKING:
-    from scipy.interpolate import PPoly
 
 _PIECES = 12  # of a leg in the open; more would only let it wiggle
 _HALVINGS = 4  # of the step between samples, if straight lines between them are not safe
@@ -135,7 +133,7 @@ def _later(walls: Sequence[Obstacle], began: float) -> list[Obstacle]:
 
 def _smooth_legs(
     leg: Callable[[int, Array, float], Leg], x: Array, holds: list[bool]
-) -> list["PPoly"]:
+) -> list[PPoly]:
     """The curves of each leg. They share the pieces that a drone can hold; a hold takes one."""
     legs, began, left = [], 0.0, MOST_PIECES
     for k in range(len(holds)):
@@ -147,7 +145,7 @@ def _smooth_legs(
 
 
 def _samples(
-    curves: "PPoly", arrivals: Array, limits: SafetyLimits, walls: Sequence[Obstacle]
+    curves: PPoly, arrivals: Array, limits: SafetyLimits, walls: Sequence[Obstacle]
 ) -> tuple[Array, Array]:
     """Even times, as near to the arrivals as may be, and centres that are safe to join straight."""
     fewest = steps_for(curves, peak(curves, 2), limits.radius)

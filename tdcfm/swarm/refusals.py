@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from scipy.spatial import KDTree
 
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.marginals.constraint import coordinates
@@ -16,8 +17,6 @@ def check_places(
     x: Array, name: str, roster: Roster, limits: SafetyLimits, walls: Sequence[Obstacle]
 ) -> None:
     """Raise `ValueError` unless bodies can stand at all the points (n, d) at once."""
-    from scipy.spatial import KDTree
-
     radius, squashed, points = limits.radius, limits.squashed(x), torch.from_numpy(x)
     distance, other = KDTree(squashed).query(squashed, 2)
     first = distance[:, 1].argmin()

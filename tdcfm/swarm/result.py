@@ -5,20 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.interpolate import PPoly
+from scipy.spatial import KDTree
 
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.solution.paths import Paths
 from tdcfm.swarm.arrays import Array, near_misses, norm
-from tdcfm.swarm.curves import peak, piecewise
+from tdcfm.swarm.curves import peak
 from tdcfm.swarm.flight_files import write_crazyswarm, write_skybrush
 from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.roster import Roster
-
-if TYPE_CHECKING:
-    from scipy.interpolate import PPoly
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ class SwarmPaths(Paths):
     `curves(t)` gives the centres (n, d), `curves(t, 1)` the velocities, and so on.
     """
 
-    curves: "PPoly | None" = field(repr=False)
+    curves: PPoly | None = field(repr=False)
     limits: SafetyLimits
     walls: Sequence[Obstacle] = field(repr=False)
     goals: Array = field(repr=False)
@@ -71,8 +69,6 @@ class SwarmPaths(Paths):
     @cached_property
     def summary(self) -> SwarmSummary:
         """The plan's figures."""
-        from scipy.spatial import KDTree
-
         t, x = self.t.numpy(), self.x.numpy()
         speed = float((norm(np.diff(x, axis=0)) / np.diff(t)[:, None]).max())
         delay = self.arrivals[-1] - self.horizon
@@ -103,7 +99,7 @@ class SwarmPaths(Paths):
         """
         write_skybrush(file, self._flight(), self.limits, self.walls)
 
-    def _flight(self) -> "PPoly":
+    def _flight(self) -> PPoly:
         if self.x.shape[-1] != 3:
             raise ValueError("drones fly in 3 dimensions, and this plan has 2; use to_csv")
         if self.curves is None:
@@ -116,9 +112,7 @@ class GamePaths(SwarmPaths, Mapping[str, SwarmPaths]):
 
     def __getitem__(self, name: str) -> SwarmPaths:
         rows = dict(zip(self.groups, Roster(self.groups).rows, strict=True))[name]
-        curves = (
-            None if self.curves is None else piecewise(self.curves.c[:, :, rows], self.curves.x)
-        )
+        curves = None if self.curves is None else PPoly(self.curves.c[:, :, rows], self.curves.x)
         ending = self.limits, self.walls, self.goals[rows], self.arrivals, self.horizon
         return SwarmPaths(self.t, self.x[:, rows], curves, *ending)
 
@@ -130,8 +124,6 @@ class GamePaths(SwarmPaths, Mapping[str, SwarmPaths]):
 
 
 def _closest_approach(x: Array) -> float:
-    from scipy.spatial import KDTree
-
     least = float(KDTree(x[0]).query(x[0], 2)[0][:, 1].min())
     for step in range(len(x) - 1 if least < math.inf else 0):
         least = float(near_misses(x[step], x[step + 1], least)[3].min(initial=least))

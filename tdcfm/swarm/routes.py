@@ -1,6 +1,7 @@
 """The flow's paths, made fit for bodies: off the walls, and ending at the spread goals."""
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d, minimum_filter1d
 
 from tdcfm.swarm.arrays import TINY, Array, Index, Mask, capped, norm, unit
 from tdcfm.swarm.body import Body
@@ -97,15 +98,11 @@ class Routes:
 
     def _rounded(self, way: Array) -> Array:
         """Take the lattice's zigzags out of a way, as far as the room allows."""
-        from scipy.ndimage import gaussian_filter1d
-
         spare = np.maximum(self.walls.room(way) - self.body.radius, 0)
         spare[[0, -1]] = 0
         return way + capped(gaussian_filter1d(way, 4, axis=0, mode="nearest") - way, spare)
 
     def _lay(self, routes: Index, lines: list[Array]) -> None:
-        from scipy.ndimage import minimum_filter1d
-
         longest = max(_distance_gone(line)[-1] for line in lines)
         count = max(int(longest / self.body.stride), 64)
         if count > 1.5 * self.points.shape[1]:  # too few points would cut the corners

@@ -7,9 +7,10 @@ at once. Where speed or acceleration stays too high, the clock is stretched.
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy.interpolate import PPoly
 
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.swarm.arrays import Array, capped, norm
@@ -19,9 +20,6 @@ from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.penalties import Penalties
 from tdcfm.swarm.splines import SplineBasis
 from tdcfm.swarm.verify import verify_curves
-
-if TYPE_CHECKING:
-    from scipy.interpolate import PPoly
 
 _ROUNDS, _ITERATIONS = 80, 10  # of the search, and of each round between looks at the neighbours
 _PATIENCE = 12  # rounds in which the worst overlap does not shrink
@@ -54,7 +52,7 @@ def smooth(
     walls: Sequence[Obstacle],
     rng: np.random.Generator,
     tell: Callable[[float], None],
-) -> "PPoly":
+) -> PPoly:
     """Verified curves in that many `pieces`, from rest to rest, or else `RuntimeError`.
 
     They take the time `least`, or more if the limits need it. `tell` is given the share of the
@@ -167,8 +165,8 @@ def _eased(frames: Array, shares: Array, ramp: float) -> Array:
 
 
 def _finished(
-    curves: "PPoly", least: float, limits: SafetyLimits, walls: Sequence[Obstacle]
-) -> "PPoly":
+    curves: PPoly, least: float, limits: SafetyLimits, walls: Sequence[Obstacle]
+) -> PPoly:
     """The curves on the quickest clock that the limits and `least` allow, verified."""
     factor = SPARE_TIME * limits.slowdown(peak(curves, 1), peak(curves, 2))
     moving = any(wall.motion is not None for wall in walls)

@@ -1,15 +1,14 @@
 """B-splines that start and end at rest, with one knot vector for all bodies."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.interpolate import BSpline, PPoly
+from scipy.sparse import diags_array
+from scipy.sparse.linalg import splu
 
 from tdcfm.swarm.arrays import Array
-from tdcfm.swarm.curves import DEGREE, piecewise
-
-if TYPE_CHECKING:
-    from scipy.interpolate import PPoly
+from tdcfm.swarm.curves import DEGREE
 
 _HELD = 3  # control points at each end: they fix its position, velocity and acceleration
 _FREE = slice(_HELD, -_HELD)
@@ -23,10 +22,6 @@ class SplineBasis:
     """
 
     def __init__(self, pieces: int, steps: int) -> None:
-        from scipy.interpolate import BSpline
-        from scipy.sparse import diags_array
-        from scipy.sparse.linalg import splu
-
         self.pieces, self.scale = pieces, min(0.5 / pieces, 0.05)
         self.knots = np.pad(np.linspace(0, 1, pieces + 1), DEGREE, mode="edge")
         self.shares, self._matrices = np.linspace(0, 1, steps + 1), []
@@ -67,16 +62,14 @@ class SplineBasis:
         change[_FREE] = self._sobolev.solve(np.asarray(pull)[_FREE])
         return change.reshape(-1, *forces[0].shape[1:])
 
-    def curves(self, points: Array, duration: float) -> "PPoly":
+    def curves(self, points: Array, duration: float) -> PPoly:
         """The splines as piecewise polynomials in time."""
-        from scipy.interpolate import BSpline
-
         # Taken about the start, so that far from the origin the derivatives keep their digits.
         spline = BSpline(duration * self.knots, points - points[0], DEGREE)
         times = spline.t[DEGREE:-DEGREE]
         taylor = [spline(times[:-1], k) / math.factorial(k) for k in range(DEGREE, -1, -1)]
         taylor[-1] += points[0]
-        return piecewise(np.stack(taylor), times)
+        return PPoly(np.stack(taylor), times)
 
 
 def _flat(values: Array) -> Array:

@@ -2,21 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.interpolate import PPoly
 
 from tdcfm.interactions.obstacle import Obstacle
 from tdcfm.solution.paths import Paths
 from tdcfm.swarm.arrays import Array, Index, near_misses, norm
 from tdcfm.swarm.body import TOLERANCE
-from tdcfm.swarm.curves import hulls, peak, piecewise
+from tdcfm.swarm.curves import hulls, peak
 from tdcfm.swarm.limits import SafetyLimits
 from tdcfm.swarm.movers import shifts
-
-if TYPE_CHECKING:
-    from scipy.interpolate import PPoly
 
 _SUBSTEPS = 4  # into which a doubtful step is cut; a moving obstacle goes straight over each
 _SEGMENTS = 200_000  # tested against a wall at once
@@ -74,7 +72,7 @@ def verify_lines(t: Array, x: Array, limits: SafetyLimits, walls: Sequence[Obsta
     _check_floor(x, limits)
 
 
-def verify_curves(curves: "PPoly", limits: SafetyLimits, walls: Sequence[Obstacle]) -> None:
+def verify_curves(curves: PPoly, limits: SafetyLimits, walls: Sequence[Obstacle]) -> None:
     """Check piecewise polynomials at every instant.
 
     Over a time h, a curve whose acceleration is at most a stays within a h² / 8 of its chord. So
@@ -89,7 +87,7 @@ def verify_curves(curves: "PPoly", limits: SafetyLimits, walls: Sequence[Obstacl
         for hull in hulls(curves):
             _check_floor(hull, limits)
 
-    def check(part: "PPoly", names: Index, t: Array) -> None:
+    def check(part: PPoly, names: Index, t: Array) -> None:
         sag = acceleration * (t[1] - t[0]) ** 2 / 8
         x, doubted = part(t), np.zeros((len(t) - 1, len(names)), bool)
         for doubt in _doubts(t, x, limits, walls, sag):
@@ -97,14 +95,14 @@ def verify_curves(curves: "PPoly", limits: SafetyLimits, walls: Sequence[Obstacl
                 raise doubt.error(names)
             doubted[doubt.step, doubt.bodies] = True
         for step in np.flatnonzero(doubted.any(1)):
-            fewer = piecewise(part.c[:, :, doubted[step]], part.x)
+            fewer = PPoly(part.c[:, :, doubted[step]], part.x)
             check(fewer, names[doubted[step]], _subdivided(t[step : step + 2]))
 
     steps = steps_for(curves, acceleration, limits.radius)
     check(curves, np.arange(curves.c.shape[2]), np.linspace(0, curves.x[-1], steps + 1))
 
 
-def steps_for(curves: "PPoly", acceleration: float, radius: float) -> int:
+def steps_for(curves: PPoly, acceleration: float, radius: float) -> int:
     """The number of equal steps whose chords stay close to curves with that peak acceleration."""
     steps = math.ceil(curves.x[-1] * math.sqrt(acceleration / (8 * _SAG * radius)))
     return max(min(steps, _MOST_STEPS), 2 * (len(curves.x) - 1), 64)
