@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import torch
+from make_fixtures import FOLDER
 
 import tdcfm
 from tdcfm.export import traceable_drift
@@ -87,6 +88,13 @@ def test_a_grid_solution_through_a_waypoint_of_points(tmp_path):
     assert not policy(torch.tensor(1.2), x).any()
     back = solution.reversed()
     assert_same_drift(traceable_drift(back), back, (0.1, 0.599, 0.6, 0.8), x)
+
+
+def test_the_braking_of_agents_with_momentum_is_exported(tmp_path):
+    solution = tdcfm.load(FOLDER / "neural-momentum-v3.safetensors")
+    tdcfm.export_policy(solution, tmp_path / "policy.pt2")
+    policy, t = torch.export.load(tmp_path / "policy.pt2").module(), solution.clock.times[14]
+    assert_same_drift(policy, solution, [t], solution.sample(50, seed=3, times=[t]).x[0])
 
 
 def test_what_cannot_be_traced_is_refused_and_nothing_is_written(tmp_path):
