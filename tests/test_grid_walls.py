@@ -102,6 +102,11 @@ def test_a_map_is_crossed_with_the_defaults():
         assert sliced_wasserstein(paths.x[-1], problem.target.sample(2000)).value < 0.1
 
 
+def test_a_cheap_way_round_a_weighted_wall_converges_with_the_defaults():
+    problem = Problem(LEFT, gaussian([1.4, 0], [0.4, 0.6]), Obstacle(Disc([0, 0], 0.7), 1500))
+    assert tdcfm.solve(problem, GridSolver()).report(n=2000).converged
+
+
 def test_only_maps_go_to_the_grid():
     assert isinstance(default_solver(journey(rooms(1.2) | Disc([7, 4], 0.2))), GridSolver)
     assert isinstance(default_solver(tdcfm.presets.vneck()), tdcfm.FBSDESolver)

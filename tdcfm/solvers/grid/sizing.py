@@ -78,6 +78,8 @@ def clock_steps(problem: Problem, survey: Survey, spacing: float) -> int:
     if problem.steps:
         return problem.steps
     needed: float = max(_field_steps(problem, survey), problem.steps_for_motion)
+    if problem.walls:  # with fewer, Gaussian steps lose most of a nat in rounding one
+        needed = max(needed, 2 * USUAL_STEPS)
     if problem.free_space.keep_out.walls:
         threading = _steps_for(survey, survey.half_width / _NOISES_ACROSS)
         parking = min(_steps_for(survey, survey.berth / KEEP_OUT_MARGIN), _ENOUGH_STEPS)
