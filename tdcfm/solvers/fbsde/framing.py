@@ -11,7 +11,7 @@ from tdcfm.density.mixture import GaussianMixture
 from tdcfm.interpolants import Scene
 from tdcfm.marginals import Samples
 from tdcfm.marginals.constraint import Constraint
-from tdcfm.measuring.structure import Structure
+from tdcfm.measuring.structure import DRAWS, Structure
 from tdcfm.nets import Frame
 from tdcfm.nets.frame import MOST_GROUPS
 from tdcfm.nets.knots import KnotMixture
@@ -21,6 +21,7 @@ from tdcfm.solvers.fbsde.policy import obstacle_groups
 
 MOST_LABELS, PATHS_PER_LABEL = 64, 40
 PATHS_PER_NUMBER = 20  # of a component's mean
+COMPONENT_AXES = 256  # in all components: every use of the drift takes time in proportion
 PIECES = 6  # of a path, between the knots of a guess that must follow costs
 TABLE_STEPS, TABLE_NUMBERS = 400, 2**23
 
@@ -65,7 +66,8 @@ def fit_knots(scene: Scene, paths: Tensor) -> KnotMixture:
         x = (x - x.mean(0)) / x.std(0).clamp_min(1e-30)
         room = TABLE_NUMBERS // (finer * last * problem.dim**2)
         most = min(MOST_LABELS, room, len(x) // (PATHS_PER_NUMBER * problem.dim * (len(rows) - 1)))
-        groups = GaussianMixture.fit(x, max(most, 1)).shares(x).double()
+        most = max(min(most, COMPONENT_AXES // problem.dim), 1)
+        groups = GaussianMixture.fit(x[:DRAWS], most).shares(x).double()
     return KnotMixture.fit(reference, finer * rows, paths[rows], groups[groups.sum(1) >= 1])
 
 
