@@ -9,10 +9,14 @@ QUICK := $(patsubst %,tests/test_%.py,cli hashing maps metrics plot point_files 
 LOWEST = $(shell sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 NEWEST_PYTHON ?= python3.14
 
-.PHONY: test lint docs demo bench bounds newest clean
+.PHONY: test lint docs examples demo bench bounds newest clean
 
-test: lint docs
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
+# Two processes of one thread each get far more done than one process of two.
+test: export OMP_NUM_THREADS = 1
+test: export OPENBLAS_NUM_THREADS = 1
+test: $(VENV)/.dev
+	$(MAKE) -j 2 docs examples lint
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -22,8 +26,11 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/sphinx-build -q -W --keep-going -b html docs docs/_build/html
-	$(BIN)/sphinx-build -q -W --keep-going -b doctest -d docs/_build/html/.doctrees \
-		docs docs/_build/doctest
+
+examples: $(VENV)/.dev
+	$(BIN)/sphinx-build -q -W --keep-going -b doctest -D suppress_warnings=toc \
+		-D extensions=myst_parser,sphinx.ext.autodoc,sphinx.ext.doctest \
+		-D exclude_patterns=_build,api,gallery docs docs/_build/doctest
 
 demo: $(VENV)/.package
 	$(BIN)/tdcfm solve gmm --out runs/demo --overwrite

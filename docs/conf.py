@@ -1,4 +1,4 @@
-"""Sphinx settings. `make docs` builds the manual and runs its examples."""
+"""Sphinx settings. `make docs` builds the manual, and `make examples` runs the code in its pages."""
 
 import re
 

@@ -41,7 +41,7 @@ def test_effort_that_moves_no_density_is_seen(dim, spin):
     exact = spin**2 * quad(lambda t: solution.policy.moments(t)[1], 0, 1)[0]
     report = solution.report()
     assert close(report.gap, exact)
-    assert report.converged == (exact < 0.75)
+    assert report.converged == (exact < 0.6)
     assert all(reason.startswith("the paths") for reason in report.reasons)
 
 
@@ -57,6 +57,21 @@ def test_a_final_crowd_of_the_wrong_width(widen):
     report = wrong.report()
     assert close(report.gap, float(sum(exact)), factor=1.6)
     assert report.reasons[0].startswith("the final crowd")
+
+
+@pytest.mark.parametrize(("dim", "shift"), [(1, 0.0), (1, 0.1), (8, 0.0), (8, 0.1)])
+def test_a_slight_miss_is_dear_where_the_noise_is_weak(dim, shift):
+    right = bridge([0.1] * dim, std=1.0, sigma=0.05)
+    moved = replace(right.policy, goal=right.policy.goal + shift * torch.eye(dim)[0])
+    report, exact = replace(right, policy=moved).report(), shift**2 / (2 * 0.05**2)
+    assert close(report.gap, exact)
+    assert report.converged == (shift == 0)
+
+
+def test_a_gap_of_many_nats_is_not_read_low():
+    solution = changed(bridge([20.0] + [0] * 15, steps=400), Swirling, spin=6.0)
+    exact = 6.0**2 * quad(lambda t: solution.policy.moments(t)[1], 0, 1)[0]
+    assert close(solution.report().gap, exact)
 
 
 def test_a_blob_in_place_of_fine_structure_is_seen_on_a_dear_journey():
