@@ -28,19 +28,20 @@ class Chains:
         if obstacles:
             self._obstacles: Tensor | None = None
 
-    def langevin_in_blocks(self, length: int) -> None:
+    def langevin_in_blocks(self, length: int, leniency: float = 1.0) -> None:
         """Move blocks of that many steps, with a step size that adapts to the acceptance."""
         steps, step_size = len(self.x) - 1, self.step_sizes.get(length, 1.0)
         first = int(torch.randint(1, length + 1, ())) if length < steps else steps
         blocks = self.action.blocks([0, *range(first, steps, length), steps])
-        accepted = self.langevin(blocks, step_size)
+        accepted = self.langevin(blocks, step_size, leniency)
         self.step_sizes[length] = min(step_size * math.exp(2 * (accepted - ACCEPTANCE)), 4)
 
-    def langevin(self, blocks: Blocks, step_size: float) -> float:
+    def langevin(self, blocks: Blocks, step_size: float, leniency: float = 1.0) -> float:
         """A preconditioned Crank-Nicolson-Langevin (pCNL) move of each block; the share accepted.
 
         About the line between the pins, x' = ρ x + √(1 − ρ²) ξ − (1 − ρ) C ∇Φ, where ξ is a
-        Brownian bridge, C its covariance and Φ the action (Cotter et al. 2013).
+        Brownian bridge, C its covariance and Φ the action (Cotter et al. 2013). A `leniency` above 1
+        divides the log-odds of acceptance. The move is then inexact, and only for burn-in.
         """
         x, action = self.x, self.action
         # Paths against a wall need smaller moves than the rest, so sizes are mixed.
@@ -65,7 +66,7 @@ class Chains:
             back = new_slope * (old - kept * new + (1 - kept) / 2 * blocks.smoothed(new_slope))
             odds = new_fields.cost - fields.cost + (back - there)[:-1].sum(1) / (1 + kept)
             extra = (extra + blocks.total(odds)).masked_fill_(wild, math.inf)
-        accepted = accept(extra).to(x)
+        accepted = accept(extra / leniency).to(x)
         chosen = accepted.index_select(0, blocks.block)
         self.x = move.mul_(chosen[:, None]).add_(x)
         self._obstacles = before.lerp_(after, chosen[:-1])

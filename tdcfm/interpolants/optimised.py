@@ -65,11 +65,13 @@ class TrajectoryOptimised(Interpolant):
             # Leaving out instants could cut corners, or change what a steep drift does.
             levels = levels_of(steps, steps if problem.walls or coarsest > COARSEST else coarsest)
             sampler, sweeps = Sampler(scene, levels[0], paths[levels[0]], swapping), SWEEPS / 2
+        effort = self.effort * scene.effort * (1 if problem.is_brownian else STIFFER)
         if swapping:
             sweeps *= 2 if sampler.action.has_fields and fresh else 1
         elif not problem.obstacles and all(term.smooth for term in problem.fields.parts):
-            sweeps /= 3  # with no routes to choose and no ends to re-pair, a few moves settle
-        effort = self.effort * scene.effort * (1 if problem.is_brownian else STIFFER)
+            # With no routes to choose and no ends to re-pair, a few moves settle.
+            yield from sampler.burn_in(round(effort * sweeps / 3))
+            sweeps /= 6
         sweeps *= effort
         yield from sampler.sweep(round(sweeps), len(levels[0]) - 1, hopping=fresh)
         for instants in levels[1:]:

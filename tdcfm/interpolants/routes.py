@@ -147,7 +147,7 @@ def _sidestep(travel: TravelCost, a: Tensor, b: Tensor, axes: Tensor) -> tuple[T
     """The best of some random detours with one corner. It favours neither side of an obstacle."""
     best, cost = b.clone(), torch.full_like(a[:, 0], math.inf)
     start, end = a.expand(TRIES, -1, -1), b.expand(TRIES, -1, -1)
-    for _ in range(4):
+    for _ in range(4 if travel.problem.obstacles else 1):  # a gradient leads round a field
         size = a.new_empty(TRIES, len(a), 1).uniform_(-3, -1.3).exp() * length(b - a)[:, None]
         aside = size * a.new_empty(TRIES, len(a), axes.shape[1]).normal_() @ axes.T
         corner = start.lerp(end, torch.empty_like(size).uniform_(0.25, 0.75)) + aside

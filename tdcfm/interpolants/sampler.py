@@ -16,6 +16,7 @@ from tdcfm.interpolants.terrain import on_clock
 
 COARSEST = 12  # steps
 CROSSING_RELAXATIONS = 10
+AXES_PER_NAT = 16  # that a move may be off by during burn-in
 LIFTS = 12  # at most, on each clock
 PART_NUMBERS = 2**21  # in the paths that move together; larger arrays are slow to allocate
 
@@ -63,6 +64,19 @@ class Sampler:
             if self.scene.problem.uses_population:
                 self.feel((yield self.draft()))
             self.move(sweep, widest, hopping)
+
+    def burn_in(self, sweeps: int) -> Generator[BridgeDraft, Population | None, None]:
+        """Moves of whole paths, for costs that are smooth.
+
+        Every axis adds to the odds against a move. In hundreds of dimensions none that is long
+        enough to matter would pass, so the odds are shared out among the axes.
+        """
+        leniency = max(self.scene.problem.dim / AXES_PER_NAT, 1)
+        for _ in range(sweeps):
+            if self.scene.problem.uses_population:
+                self.feel((yield self.draft()))
+            for chains in self.parts:
+                chains.langevin_in_blocks(len(chains.x) - 1, leniency)
 
     def feel(self, crowd: Population | None) -> None:
         """Move in this crowd from now on. It stands at the instants of the `draft`."""

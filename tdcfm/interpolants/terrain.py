@@ -26,6 +26,8 @@ class TravelCost:
         self.noise = sum(problem.clock(1).variance)
         self.step_noise = math.sqrt(self.noise / steps)
         self.journey = math.sqrt(float(length(x1 - x0).square().mean()) + self.noise)
+        shares = torch.linspace(0, 1, NODES, dtype=x0.dtype, device=x0.device)[:, None, None]
+        self._probes = x0[:64].lerp(x1[:64], shares).flatten(0, 1)
 
     def __call__(self, a: Tensor, b: Tensor, margin: float = 0.0) -> Tensor:
         """Of the legs from `a` to `b` (..., d); infinite within `margin` of a wall's clearance."""
@@ -33,9 +35,8 @@ class TravelCost:
         if self._running_cost.parts:
             shares = torch.linspace(0.03, 0.97, NODES, dtype=a.dtype, device=a.device)
             points = a.flatten(0, -2).lerp(b.flatten(0, -2), shares[:, None, None]).flatten(0, 1)
-            # Only what is dear at all times can be planned round without a clock.
-            times = horizon * torch.tensor([0.25, 0.5, 0.75], dtype=torch.float64)
-            least = self._running_cost.cost(times, points.expand(3, -1, -1), None).amin(0)
+            times = self._times
+            least = self._running_cost.cost(times, points.expand(len(times), -1, -1), None).amin(0)
             kinetic = self.journey**2 / (2 * self.noise * horizon)
             cost = cost * (1 + least.relu() / kinetic).sqrt().reshape(NODES, *cost.shape).mean(0)
         return cost.masked_fill(self.space.touches(0.0, a, 0.0, b, margin), math.inf)
@@ -48,6 +49,13 @@ class TravelCost:
         """Points (..., d) moved along the nearest wall's normal, to about `distance` from it."""
         found, normal = self.space.distance_and_normal(0.0, x)
         return x + (distance - found)[..., None] * normal
+
+    @cached_property
+    def _times(self) -> Tensor:
+        """Only what is dear at all times can be planned round without a clock."""
+        times = self.problem.horizon * torch.tensor([0.25, 0.5, 0.75], dtype=torch.float64)
+        costs = self._running_cost.cost(times, self._probes.expand(len(times), -1, -1), None)
+        return times[:1] if (costs == costs[0]).all() else times
 
     @cached_property
     def _running_cost(self) -> Sum:
