@@ -1,4 +1,4 @@
-"""Sphinx settings. `make docs` builds the manual, and `make examples` runs the code in its pages."""
+"""Sphinx settings. `make docs` builds the manual; `make examples` runs the code in it."""
 
 import re
 

@@ -1,5 +1,7 @@
 """Each Metropolis move keeps a law that is known by another route, and together they reach it."""
 
+import math
+
 import pytest
 import torch
 
@@ -94,7 +96,7 @@ def test_a_proposal_at_which_the_drift_overflows_is_only_rejected():
 def test_bridges_feel_a_smooth_cost_in_hundreds_of_dimensions():
     """Under F = x² ω² / 2, the mean between two ends at 1 sags to 1 / cosh(ω / 2)."""
     dim, ends = 400, torch.ones(64, 400)
-    cost = StateCost(lambda t, x: 2 * x.square().sum(1), smooth=True)
+    cost = StateCost(lambda t, x: 2 * x.square().sum(1))
     problem = tdcfm.Problem(*[tdcfm.gaussian([1] * dim)] * 2, cost)
     bridges = TrajectoryOptimised().connect(Scene(problem, problem.clock(24), 24), ends, ends)
     assert float(bridges.x[12].mean()) == pytest.approx(1 / math.cosh(1), abs=0.03)

@@ -11,7 +11,7 @@ from test_grid_coupled import attraction, bridge_cost, divergence, least
 
 import tdcfm
 from tdcfm import Game, Problem, Relaxed, TerminalCost, gaussian
-from tdcfm.geometry import Disc
+from tdcfm.geometry import Box, Disc
 from tdcfm.interactions import Obstacle
 from tdcfm.interpolants import TrajectoryOptimised
 from tdcfm.sde import Brownian, LinearDrift, SecondOrder
@@ -87,10 +87,34 @@ def test_snapshots_are_joined_by_a_natural_spline():
 def test_bodies_go_from_rest_to_rest_round_a_disc():
     ends = (gaussian([x, 0, 0, 0], 0.3) for x in (-2.5, 2.5))
     problem = Problem(*ends, Obstacle(Disc([0, 0], 0.8)), SecondOrder(2), horizon=3.0, steps=150)
-    x = solve(problem, warm_up=60, pairs=1024).sample(1000, seed=0).x
+    solution = solve(problem, warm_up=60, pairs=1024)
+    back = solution.reversed().sample(50, noise=False, seed=0).x
+    assert back.abs().max() < 6 and back[-1, :, 0].mean() == pytest.approx(-2.5, abs=0.3)
+    x = solution.sample(1000, seed=0).x
     assert x[..., :2].norm(dim=2).min() > 0.8
     assert x[-1].mean(0).tolist() == pytest.approx([2.5, 0, 0, 0], abs=0.1)
     assert x[-1].std(0).tolist() == pytest.approx([0.3] * 4, rel=0.2)
+
+
+def test_bodies_with_momentum_pass_through_points():
+    stops, goals = torch.tensor([[1.0], [2], [3]]), torch.tensor([[4.0], [6]])
+    problem = Problem(gaussian([0, 0], 0.4), goals, None, SecondOrder(1), 2.0, waypoints={1: stops})
+    solution = solve(problem)
+    for x, points in zip(solution.sample(600, seed=0, times=[1, 2]).x, (stops, goals), strict=True):
+        away, nearest = (x[:, :1] - points.T).abs().min(1)
+        assert away.max() < 0.02
+        assert (nearest.bincount() / 600).tolist() == pytest.approx(
+            [1 / len(points)] * len(points), abs=0.08
+        )
+    assert solution.report(n=512).converged
+
+
+def test_a_terminal_cost_with_no_floor_is_refused_unless_walls_give_it_one():
+    cost = TerminalCost(lambda x: -x.square().sum(1))
+    with pytest.raises(ValueError, match="without bound"):
+        solve(Problem(START, cost))
+    penned = Problem(gaussian([0], 0.1), cost, Obstacle(~Box([-1], [1])), steps=50)
+    assert solve(penned, effort=0.05, pairs=256).sample(100, seed=0).x.abs().max() < 1
 
 
 def test_a_relaxed_waypoint_and_a_relaxed_target():

@@ -54,6 +54,17 @@ def test_an_easy_problem_with_a_hard_shape_stops_after_one_attempt(dim):
     assert len(gaps(solution)) == 1 and solution.report().converged
 
 
+def test_clusters_in_many_dimensions_are_joined_under_weak_noise():
+    def cells(seed):
+        random = torch.Generator().manual_seed(seed)
+        centres, stretch = (torch.randn(4, 16, generator=random) for _ in range(2))
+        return (6 * centres + (1 + stretch.abs()) * torch.randn(400, 4, 16)).flatten(0, 1)
+
+    problem = tdcfm.Problem(cells(1), cells(2), dynamics=Brownian(0.8), steps=100)
+    report = tdcfm.solve(problem, tdcfm.FBSDESolver(stages=0, warm_up=0, pairs=256)).report(n=1024)
+    assert report.converged and report.gap < 0.02 * report.control_cost
+
+
 def test_a_barrier_is_crossed_at_any_moment_and_a_tolerance_sets_the_attempts(tmp_path):
     well = Brownian(1.0, lambda t, x: 20 * x * (1 - x * x))
     problem = tdcfm.Problem(G([-1.0], 0.15), G([1.0], 0.15), None, well, steps=150)

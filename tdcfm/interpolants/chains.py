@@ -40,8 +40,8 @@ class Chains:
         """A preconditioned Crank-Nicolson-Langevin (pCNL) move of each block; the share accepted.
 
         About the line between the pins, x' = ρ x + √(1 − ρ²) ξ − (1 − ρ) C ∇Φ, where ξ is a
-        Brownian bridge, C its covariance and Φ the action (Cotter et al. 2013). A `leniency` above 1
-        divides the log-odds of acceptance. The move is then inexact, and only for burn-in.
+        Brownian bridge, C its covariance and Φ the action (Cotter et al. 2013).
+        A `leniency` above 1 divides the log-odds, which makes the move inexact: only for burn-in.
         """
         x, action = self.x, self.action
         # Paths against a wall need smaller moves than the rest, so sizes are mixed.

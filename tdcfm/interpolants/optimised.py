@@ -68,10 +68,11 @@ class TrajectoryOptimised(Interpolant):
         effort = self.effort * scene.effort * (1 if problem.is_brownian else STIFFER)
         if swapping:
             sweeps *= 2 if sampler.action.has_fields and fresh else 1
-        elif not problem.obstacles and all(term.smooth for term in problem.fields.parts):
-            # With no routes to choose and no ends to re-pair, a few moves settle.
+        elif sampler.action.has_fields:
             yield from sampler.burn_in(round(effort * sweeps / 3))
-            sweeps /= 6
+            # With no routes to choose and no ends to re-pair, a few more moves settle.
+            smooth = all(term.smooth for term in problem.fields.parts)
+            sweeps /= 6 if smooth and not problem.obstacles else 1.5
         sweeps *= effort
         yield from sampler.sweep(round(sweeps), len(levels[0]) - 1, hopping=fresh)
         for instants in levels[1:]:

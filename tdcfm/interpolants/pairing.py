@@ -68,7 +68,9 @@ def _annealed(y: Tensor, curvature: Tensor, edges: list[int], effort: float) -> 
 def _swapped(own: Tensor, pull: Tensor, temperature: float) -> Tensor:
     """Rows (n, c) after swaps at every distance in their order, from far to near."""
     n, own, pull = len(own), own.T.contiguous(), pull.T.contiguous()
-    for share in torch.rand(SWAPS * min(max(len(own) // 2, 2), 8)).sort(descending=True).values.tolist():
+    for share in (
+        torch.rand(SWAPS * min(max(len(own) // 2, 2), 8)).sort(descending=True).values.tolist()
+    ):
         gap = max(round((n / 4) ** share), 1)
         first = int(torch.randint(min(2 * gap, n - 2 * gap + 1), ()))
         rows = slice(first, first + (n - first) // (2 * gap) * 2 * gap)

@@ -66,7 +66,7 @@ class Sampler:
             self.move(sweep, widest, hopping)
 
     def burn_in(self, sweeps: int) -> Generator[BridgeDraft, Population | None, None]:
-        """Moves of whole paths, for costs that are smooth.
+        """Moves of whole paths, which carry them to where F and f want them.
 
         Every axis adds to the odds against a move. In hundreds of dimensions none that is long
         enough to matter would pass, so the odds are shared out among the axes.

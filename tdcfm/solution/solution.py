@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -14,7 +14,8 @@ from tdcfm.density.population import Population
 from tdcfm.geometry.shape import length
 from tdcfm.interactions.braking import safety_filter
 from tdcfm.interactions.safety import SafetyFilter
-from tdcfm.marginals import Marginal
+from tdcfm.marginals import Marginal, Samples
+from tdcfm.measuring.trial import SINGULAR_STEPS
 from tdcfm.problem import Problem
 from tdcfm.sde.clock import Clock
 from tdcfm.sde.integrate import Observer, integrate
@@ -115,8 +116,8 @@ class Solution:
         """Paths of n new agents, or from given starts (n, d). Only `times` are kept, if given.
 
         Without noise, agents follow `velocity`. A flow cannot split a point, so new agents that
-        stand on one of a few points leave it by one noisy step. `observe(k, x, drift, x_next)`
-        sees every step.
+        stand on one of a few points leave it by one noisy step, or eight with momentum.
+        `observe(k, x, drift, x_next)` sees every step.
         """
         kept = self.clock.times if times is None else self._times(times, "times").tolist()
         with seeded(seed):
@@ -158,8 +159,8 @@ class Solution:
             leg, now = steps[t]
             if noise:
                 return leg._drift(now, x)
-            splits = drawn and now == 0 and leg.problem.constraints[0].atoms
-            return leg._split(x) if splits else leg._flow_step(now, x)
+            splits = drawn and leg.clock.step_at(now) < leg._splitting_steps
+            return leg._split(now, x) if splits else leg._flow_step(now, x)
 
         starts = starts.to(self.policy.device, self.policy.dtype)
         return integrate(drift, starts, self.clock, noise, kept, observe)
@@ -183,10 +184,19 @@ class Solution:
     def _safety(self) -> SafetyFilter:
         return safety_filter(self.problem, self.clock)
 
-    def _split(self, x: Tensor) -> Tensor:
-        """The velocity of a first step with noise."""
-        kick = self.clock.kicks(0, x)
-        return self._safety.step(0.0, x, self._drift(0.0, x) + kick / self.clock.dt)
+    @cached_property
+    def _splitting_steps(self) -> int:
+        """How many noisy steps it takes to spread a source of points over the whole state."""
+        problem, source = self.problem, self.problem.constraints[0]
+        if problem.positions == problem.dim or not isinstance(source.marginal, Samples):
+            return int(bool(source.atoms))
+        places = replace(source.marginal, points=source.marginal.points[:, : problem.positions])
+        return SINGULAR_STEPS * bool(places.atoms)
+
+    def _split(self, t: float, x: Tensor) -> Tensor:
+        """The velocity of a step with noise."""
+        kick = self.clock.kicks(self.clock.step_at(t), x)
+        return self._safety.step(t, x, self._drift(t, x) + kick / self.clock.dt)
 
     def _flow_step(self, t: float, x: Tensor) -> Tensor:
         """The midpoint rule's velocity for the step from t."""
