@@ -1,7 +1,10 @@
 """Draws the report's gap against the true path KL: `python -m benchmarks.gap`."""
 
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 
+import torch
 from matplotlib.figure import Figure
 
 import tdcfm
@@ -14,20 +17,22 @@ from tdcfm.nets import PlainNet
 STARVED = tdcfm.FBSDESolver(coupling=ExactOT(), warm_up=40, stages=0, pairs=2048, rounds=1)
 BLIND = replace(STARVED, interpolant=BrownianBridge(), coupling=Independent(), warm_up=200)
 PLAIN = replace(STARVED, net=PlainNet, warm_up=150)
-RANDOM = 6
+RANDOM = 20
 
 
-def trials():
-    """Each problem with a good, a starved and a wrong solver."""
-    for name, make in PROBLEMS.items():
-        yield name, known.OnGrid(make()), (tdcfm.GridSolver(), STARVED, BLIND)
-    for name in known.CASES:
-        if isinstance(case := known.case(name), known.OnGrid):
-            yield name, case, (tdcfm.GridSolver(), STARVED, PLAIN)
-        else:
-            yield name, case, (None, STARVED, BLIND)
-    for seed in range(RANDOM):
-        yield f"Random {seed}", known.random_case(seed), (None, STARVED, BLIND)
+def trial(name):
+    """A problem's true KL and report, with a good, a starved and a wrong solver."""
+    torch.set_num_threads(1)
+    if name in PROBLEMS:
+        case, solvers = known.OnGrid(PROBLEMS[name]()), (tdcfm.GridSolver(), STARVED, BLIND)
+    elif isinstance(name, int):
+        case, solvers = known.random_case(name), (None, STARVED, BLIND)
+    elif isinstance(case := known.case(name), known.OnGrid):
+        solvers = tdcfm.GridSolver(), STARVED, PLAIN
+    else:
+        solvers = None, STARVED, BLIND
+    solutions = (tdcfm.solve(case.problem, solver) for solver in solvers)
+    return case.problem.dim, [(case.distance(each), each.report()) for each in solutions]
 
 
 def draw(points):
@@ -47,20 +52,17 @@ def draw(points):
 def main():
     header("Problem", "Solver", "True KL", "Gap", "Cost", "Converged")
     points, within, passed_wrongly = [], 0, 0
-    for name, case, solvers in trials():
-        for kind, solver in zip(("good", "starved", "wrong"), solvers, strict=True):
-            solution = tdcfm.solve(case.problem, solver)
-            kl, report = case.distance(solution), solution.report()
-            factor = 2 if case.problem.dim <= 16 else 3
-            within += abs(report.gap - kl) <= 0.2 or kl / factor <= report.gap <= kl * factor
-            passed_wrongly += report.converged and kl > max(1, 0.1 * report.total_cost)
-            points.append((kl, report.gap, report.converged))
-            row(
-                name,
-                kind,
-                *(f"{v:.3g}" for v in (kl, report.gap, report.total_cost)),
-                report.converged,
-            )
+    names = [*PROBLEMS, *known.CASES, *range(RANDOM)]
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        for name, (dim, results) in zip(names, pool.map(trial, names), strict=True):
+            for kind, (kl, report) in zip(("good", "starved", "wrong"), results, strict=True):
+                factor = 2 if dim <= 16 else 3
+                within += abs(report.gap - kl) <= 0.2 or kl / factor <= report.gap <= kl * factor
+                passed_wrongly += report.converged and kl > max(1, 0.1 * report.total_cost)
+                points.append((kl, report.gap, report.converged))
+                figures = (f"{v:.3g}" for v in (kl, report.gap, report.total_cost))
+                label = name if isinstance(name, str) else f"Random {name}, {dim}-D"
+                row(label, kind, *figures, report.converged)
     print(f"\n{within} of {len(points)} within bounds; {passed_wrongly} wrongly called converged")
     draw(points)
 
