@@ -81,8 +81,10 @@ def _residuals(work: Tensor, table: Tensor) -> Iterator[Tensor]:
                 response = residual
             yield residual + response * leverage / (1 - leverage)
             # Least squares would let a few very dear paths, such as touch a wall, bend a and b.
-            shift = (-residual).logsumexp(0) - math.log(len(residual))
-            response = (1 - (-residual - shift).exp()).clamp_min(-4)
+            # The step is tempered, or else it would rest on the few luckiest paths.
+            power = effective_power(-residual, EFFECTIVE_SHARE) or 1.0
+            weights = len(residual) * (-power * residual).softmax(0)
+            response = (1 - weights).clamp_min(-4) / power
 
 
 def _features(end: PathEnd) -> Iterator[Tensor]:
