@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from tdcfm.support.devices import at_once
+
 CACHED_NUMBERS = 2**20  # in the tables of one chunk of points
 SEARCHED_NUMBERS = 2**24  # points times d², on which the components are found
 SEARCHED_PER_AXIS = 200  # points at least: a few dozen components then have full rank
@@ -121,7 +123,7 @@ class GaussianMixture:
     def _chunks(self, points: Tensor, counts: Tensor | None) -> Iterator[tuple[Tensor, Tensor]]:
         """Points and their weights, in parts whose tables stay in the cache."""
         each = self.log_weights.numel() + self._coefficients[..., 0, :].numel()
-        size = max(CACHED_NUMBERS // each, 512)
+        size = at_once(max(CACHED_NUMBERS // each, 512), points)
         counts = points.new_ones(points.shape[-2]) if counts is None else counts
         return zip(points.split(size, -2), counts.split(size), strict=True)
 
@@ -230,7 +232,11 @@ def denoised(scatter: Tensor, like: Tensor, count: Tensor) -> tuple[Tensor, Tens
 
 def monomials(z: Tensor) -> Tensor:
     """1, z_i, and z_i z_j for i ≤ j, (..., f, n), of points (..., d, n)."""
-    squares = (z[..., i : i + 1, :] * z[..., i:, :] for i in range(z.shape[-2]))
+    if z.device.type == "cpu":
+        squares = [z[..., i : i + 1, :] * z[..., i:, :] for i in range(z.shape[-2])]
+    else:  # three calls, in place of one for each axis
+        rows, columns = torch.triu_indices(z.shape[-2], z.shape[-2], device=z.device)
+        squares = [z[..., rows, :] * z[..., columns, :]]
     return torch.cat([torch.ones_like(z[..., :1, :]), z, *squares], -2)
 
 

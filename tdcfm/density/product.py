@@ -11,6 +11,7 @@ from torch.nn.functional import one_hot
 
 from tdcfm.density.diagonal import DiagonalMixture
 from tdcfm.density.mixture import GaussianMixture
+from tdcfm.support.devices import Device, moved
 
 MOST_POINTS, TRIAL_POINTS = 2**16, 2**13  # for the fit, and for choosing between fits
 FULL_DIMS = 128  # up to which covariances are full
@@ -73,11 +74,17 @@ def most_components(n: int, dim: int) -> int:
     return min(MOST_COMPONENTS, COMPONENT_NUMBERS // dim**2, n // (POINTS_PER_AXIS * dim))
 
 
-def fit_density(points: Tensor, weights: Tensor | None = None) -> EndDensity:
-    """The density that points (n, d) in float64 were drawn from."""
+def fit_density(
+    points: Tensor, weights: Tensor | None = None, device: Device = "cpu"
+) -> EndDensity:
+    """The density that points (n, d) in float64 were drawn from, worked out on `device`."""
     rows = torch.randperm(len(points))[:MOST_POINTS]
-    points, dim = points[rows], points.shape[1]
     counts = None if weights is None else weights[rows] / weights[rows].mean()
+    return moved(_fit(points[rows].to(device), moved(counts, device)), points.device)
+
+
+def _fit(points: Tensor, counts: Tensor | None) -> EndDensity:
+    dim = points.shape[1]
     if dim > FULL_DIMS:
         drawn = points if counts is None else points[counts.multinomial(TRIAL_POINTS, True)]
         return DiagonalMixture.fit(drawn[:TRIAL_POINTS], most=16)

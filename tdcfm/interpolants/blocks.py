@@ -97,7 +97,9 @@ class LinearBlocks(Blocks):
 
 
 def _running_sum(x: Tensor) -> Tensor:
-    """cumsum over the first axis, in place; torch's own does not vectorise across the others."""
+    """cumsum over the first axis, in place; on a processor, torch's own does not vectorise."""
+    if x.device.type != "cpu":
+        return x.cumsum_(0)
     rows = x.unbind()
     for before, row in pairwise(rows):
         row += before

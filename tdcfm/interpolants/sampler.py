@@ -13,6 +13,7 @@ from tdcfm.interpolants.linear_action import action_of
 from tdcfm.interpolants.routes import find_routes
 from tdcfm.interpolants.splines import spline_routes
 from tdcfm.interpolants.terrain import on_clock
+from tdcfm.support.devices import at_once
 
 COARSEST = 12  # steps
 CROSSING_RELAXATIONS = 10
@@ -28,7 +29,9 @@ class Sampler:
         self, scene: Scene, instants: list[int], x: Tensor, swapping: bool, whole: bool = False
     ) -> None:
         self.scene, self.action, self.swapping = scene, action_of(scene, instants, x), swapping
-        parts = 1 if whole else -(-x[0].numel() * (scene.clock.steps + 1) // PART_NUMBERS)
+        parts = (
+            1 if whole else -(-x[0].numel() * (scene.clock.steps + 1) // at_once(PART_NUMBERS, x))
+        )
         pieces = x.tensor_split(min(parts, x.shape[1]), dim=1)
         self.parts = [Chains(self.action, piece.mT.contiguous()) for piece in pieces]
 

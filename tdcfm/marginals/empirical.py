@@ -11,7 +11,8 @@ from torch import Tensor
 from tdcfm.density.mixture import GaussianMixture
 from tdcfm.density.product import EndDensity, ProductMixture, fit_density
 from tdcfm.marginals.distributions import Marginal
-from tdcfm.support.checks import as_array, as_point, as_positive
+from tdcfm.support.checks import as_array, as_point, as_positive, settle
+from tdcfm.support.devices import Device
 from tdcfm.support.randomness import seeded
 
 MOST_ATOMS = 256  # distinct points; more of them lie too close for a clock of usual length
@@ -80,13 +81,20 @@ class Samples(Marginal):
     def log_prob(self, x: Tensor) -> Tensor:
         return self.density.log_prob(x)
 
-    @cached_property
+    @property
     def density(self) -> EndDensity:
-        """An estimate of the density that the points were drawn from, fitted once."""
-        with seeded(0):
-            if self.bandwidth:
-                return fit_density(self.sample(max(len(self.points), SMOOTHED_DRAWS)))
-            return fit_density(self.points, self.weights)
+        """An estimate of the density that the points were drawn from."""
+        return self.fitted_density("cpu")
+
+    def fitted_density(self, device: Device) -> EndDensity:
+        """`density`, which is fitted once, on the device of whoever first asks for it."""
+        if "_density" not in vars(self):
+            with seeded(0):
+                points, weights = self.points, self.weights
+                if self.bandwidth:
+                    points, weights = self.sample(max(len(points), SMOOTHED_DRAWS)), None
+                settle(self, _density=fit_density(points, weights, device))
+        return vars(self)["_density"]  # type: ignore[no-any-return]
 
 
 def samples(points: Any, weights: Any = None, bandwidth: float = 0.0) -> Samples:

@@ -55,9 +55,9 @@ def _of_neighbours(x: Tensor, y: Tensor) -> float:
     """Wang, Kulkarni and Verdú's estimate. It sees fine structure and missing parts."""
     from scipy.spatial import KDTree
 
-    y = y[: 2 * len(x)].numpy()  # type: ignore[assignment]
+    x, y = x.cpu(), y[: 2 * len(x)].cpu()
     own = KDTree(x.numpy()).query(x.numpy(), [NEIGHBOURS + 1])[0]
-    other = KDTree(y).query(x.numpy(), [NEIGHBOURS])[0]
+    other = KDTree(y.numpy()).query(x.numpy(), [NEIGHBOURS])[0]
     ratios = torch.from_numpy((other + 1e-100) / (own + 1e-100))
     return x.shape[1] * float(ratios.log().mean()) + math.log(len(y) / (len(x) - 1))
 

@@ -11,6 +11,7 @@ from tdcfm.density.product import EndDensity, fit_density
 from tdcfm.marginals import Samples
 from tdcfm.marginals.constraint import Constraint
 from tdcfm.problem import Problem
+from tdcfm.support.devices import Device
 
 DRAWS, DRAWN_NUMBERS = 2**13, 2**22
 FLAT = 1e-9  # of an end's variance: a component that is thinner has no thickness at all
@@ -34,15 +35,18 @@ class Structure:
     density: EndDensity | None  # None for points
 
     @classmethod
-    def of(cls, problem: Problem, end: Constraint, draws: int = DRAWS) -> "Structure":
+    def of(
+        cls, problem: Problem, end: Constraint, draws: int = DRAWS, device: Device = "cpu"
+    ) -> "Structure":
         """Measure one of the problem's ends, on that many draws unless it is given as samples."""
         if end.atoms:
             width = end.atoms.spacing / SPACINGS
             return cls(width, width, True, len(end.atoms.shares), None)
         if isinstance(end.marginal, Samples):
-            density = end.marginal.density
+            density = end.marginal.fitted_density(device)
         else:
-            density = fit_density(problem.draw(end, min(draws, DRAWN_NUMBERS // problem.dim)))
+            points = problem.draw(end, min(draws, DRAWN_NUMBERS // problem.dim))
+            density = fit_density(points, device=device)
         found = cls._of_density(density)
         if problem.is_brownian or end.marginal.dim < problem.dim:
             return found

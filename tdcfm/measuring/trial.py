@@ -19,6 +19,7 @@ from tdcfm.measuring.path_gap import PathEnd, path_gap
 from tdcfm.measuring.path_statistics import Mark, PathStatistics
 from tdcfm.measuring.solved import Solved
 from tdcfm.measuring.structure import DRAWN_NUMBERS, DRAWS, Structure, distinct_draws
+from tdcfm.support.devices import moved
 from tdcfm.support.randomness import seeded
 
 SINGULAR_STEPS = 8
@@ -166,7 +167,7 @@ class Trial:
 
     @cached_property
     def crowd_gap(self) -> CrowdGap:
-        return crowd_gap(self.compared, self.reference, self.density)
+        return crowd_gap(*moved((self.compared, self.reference, self.density), self.x.device))
 
     @property
     def residuals(self) -> Tensor:

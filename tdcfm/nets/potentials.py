@@ -4,14 +4,14 @@ With no base drift and no cost, Ψ_t is Ψ_T smoothed by the noise that is still
 stays a mixture and the drift has a closed form (as in LightSB, Korotin et al. 2024).
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from tdcfm.density.mixture import normalised
+from tdcfm.support.devices import Device, at_once, moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,20 +112,14 @@ class MixtureBridge:
     def partners(self, x: Tensor, backward: bool) -> Tensor:
         """For points (n, d) of the source, or with `backward` of the target, their other ends."""
         here, there = self.centers.flip(0) if backward else self.centers
-        chunks = ((x.to(here) - here) / self.noise**0.5).split(1024)
+        chunks = ((x.to(here) - here) / self.noise**0.5).split(at_once(1024, x))
         potentials = self.backward if backward else self.forward
         ends = [torch.stack([p.draw(chunk) for p in potentials]).sum(0) for chunk in chunks]
         return (there + self.noise**0.5 * torch.cat(ends)).to(x)
 
-    def to(self, device: torch.device | str) -> "MixtureBridge":
+    def to(self, device: Device) -> "MixtureBridge":
         """This bridge on another device."""
-
-        def moved(potentials: tuple[MixturePotential, ...]) -> tuple[MixturePotential, ...]:
-            tables: Any = ((getattr(p, f.name).to(device) for f in fields(p)) for p in potentials)
-            return tuple(MixturePotential(*table) for table in tables)
-
-        forward, backward = moved(self.forward), moved(self.backward)
-        return replace(self, centers=self.centers.to(device), forward=forward, backward=backward)
+        return moved(self, device)
 
     @cached_property
     def _stiff(self) -> bool:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tdcfm.solution.policy import Policy, by_group
+from tdcfm.support.devices import at_once
 from tdcfm.support.times import Time
 
 Field = Callable[[Any, Tensor], Tensor]
@@ -34,8 +35,8 @@ def evaluate(policy: Policy, field: Field, t: Time, x: Tensor, resolution: float
 def _in_groups(policy: Policy, field: Field, t: Time, x: Tensor) -> Tensor:
     if isinstance(t, Tensor) and not policy.takes_times:
         return by_group(t, lambda now, rows: _in_groups(policy, field, now, x[rows]))
-    most = CHUNK // 4 if x.shape[1] > MANY_DIMS else CHUNK
-    if len(x) <= most or x.device.type != "cpu":
+    most = at_once(CHUNK // 4 if x.shape[1] > MANY_DIMS else CHUNK, x)
+    if len(x) <= most:
         return field(t, x)
     count = -(-len(x) // most)
     times = t.tensor_split(count) if isinstance(t, Tensor) else [t] * count

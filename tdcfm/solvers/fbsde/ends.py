@@ -12,7 +12,7 @@ from tdcfm.marginals.constraint import Constraint
 from tdcfm.problem import Problem
 from tdcfm.support.checks import settle
 
-SURPLUS = 8  # points drawn for each one that is kept
+SURPLUS, FEWEST_DRAWN = 8, 2**13  # points drawn for each one that is kept; in all
 DRAWN_NUMBERS = 2**24
 OUTLYING, MOST_OUTLIERS = 10.0, 0.005  # times the radius that holds 99% of an end; share of it
 
@@ -37,16 +37,23 @@ def without_outliers(problem: Problem) -> Problem:
 
 
 def draw_evenly(problem: Problem, end: Constraint, n: int, like: Tensor) -> Tensor:
-    """n points of an end, stratified so that every region has very nearly its share."""
-    surplus = max(1, min(SURPLUS, DRAWN_NUMBERS // (n * problem.dim)))
+    """n points of an end, stratified so that every region has very nearly its share.
+
+    Of several such sets, that with the truest means and variances is taken: a policy fitted to a
+    few hundred paths would inherit their errors.
+    """
+    wanted = max(SURPLUS, 2 ** math.ceil(math.log2(FEWEST_DRAWN / n)))
+    surplus = max(1, min(wanted, DRAWN_NUMBERS // (n * problem.dim)))
     points = problem.draw(end, surplus * n).to(like)
     cells = points[None]
     while len(cells) < n / 16 and cells.shape[1] % 2 == 0 and surplus > 1:
         widest = cells[:, :64].var(1).argmax(1)[:, None, None]
         order = cells.gather(2, widest.expand(-1, cells.shape[1], 1)).argsort(1)
         cells = cells.gather(1, order.expand_as(cells)).reshape(2 * len(cells), -1, points.shape[1])
-    kept = cells.flatten(0, 1)[int(torch.randint(surplus, ())) :: surplus]
-    return kept[torch.randperm(n)]
+    sets = cells.reshape(n, surplus, -1)
+    z = (sets - points.mean(0)) / points.std(0).clamp_min(1e-30)
+    miss = z.mean(0).square() + (z.square().mean(0) - 1).square() / 2
+    return sets[torch.randperm(n), int(miss.sum(1).argmin())]
 
 
 def repaired(problem: Problem, end: Constraint, paths: Tensor) -> Tensor:

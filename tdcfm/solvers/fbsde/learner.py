@@ -21,6 +21,7 @@ from tdcfm.solvers.fbsde.optimiser import Soap
 from tdcfm.solvers.fbsde.policy import NeuralPolicy
 from tdcfm.solvers.fbsde.replay import Record, Rows, draws
 from tdcfm.solvers.fbsde.stragglers import LESSON_WEIGHT, off_schedule
+from tdcfm.support.devices import at_once
 from tdcfm.support.processes import ProcessGroup
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ class Learner:
             return 1.0
         for bridges, from_backward in lessons:
             record = self.side(bool(from_backward)).matches(bridges, from_backward is None)
-            for rows in map(record.named, record.table.split(8192)):
+            for rows in map(record.named, record.table.split(at_once(8192, record.table))):
                 controls = []
                 for trust in (0, 1):
                     net.trust.fill_(trust)

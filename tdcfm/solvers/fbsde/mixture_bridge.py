@@ -21,13 +21,14 @@ from tdcfm.nets.potentials import MixtureBridge, MixturePotential
 from tdcfm.problem import Problem
 from tdcfm.sde import Clock
 from tdcfm.solvers.fbsde.potential_fit import fit_potential
+from tdcfm.support.devices import Device, at_once, moved
 
 STARTS, START_NUMBERS = 2**15, 2**26  # points from which a potential is fitted; times d²
 MET, MOST_MISSED = 0.1, 0.6  # of the divergence at which the report says that a crowd has missed
 
 
 def fit_bridge(
-    problem: Problem, structures: tuple[Structure, ...], clock: Clock
+    problem: Problem, structures: tuple[Structure, ...], clock: Clock, device: Device
 ) -> MixtureBridge | None:
     """Both directions' potentials; None if either cannot be made to meet its end."""
     unit, count = sum(clock.variance) ** 0.5, min(STARTS, START_NUMBERS // problem.dim**2)
@@ -40,13 +41,12 @@ def fit_bridge(
         for basis, factor in zip(goal.bases, goal.factors, strict=True):
             means = (factor.means - centers[there] @ basis) / unit
             scaled = GaussianMixture(factor.log_weights, means, factor.covariances / unit**2)
-            if structures[there].singular:
-                potential = fit_potential(starts @ basis, scaled)
-            else:
-                potential = _refined(starts @ basis, ends @ basis, scaled)
+            x, y, scaled = moved((starts @ basis, ends @ basis, scaled), device)
+            singular = structures[there].singular
+            potential = fit_potential(x, scaled) if singular else _refined(x, y, scaled)
             if potential is None:
                 return None
-            potentials.append(replace(potential, basis=basis))
+            potentials.append(replace(moved(potential, "cpu"), basis=basis))
         directions.append(tuple(potentials))
         goals.append(goal)
     bridge, x = MixtureBridge(centers, unit**2, directions[0], directions[1]), points[1][:2048]
@@ -90,7 +90,7 @@ def _refined(starts: Tensor, ends: Tensor, goal: GaussianMixture) -> MixturePote
     tried = starts[torch.arange(TRIAL_POINTS) % len(starts)]
     best, least = None, MOST_MISSED
     while potential := fit_potential(starts, goal):
-        reached = torch.cat([potential.draw(part) for part in tried.split(1024)])
+        reached = torch.cat([potential.draw(part) for part in tried.split(at_once(1024, tried))])
         if (missed := crowd_gap(reached, ends, density).whole / crowd_limit(dim)) < least:
             best, least = potential, missed
         if least < MET or 4 * len(goal.means) > most:

@@ -20,6 +20,7 @@ from tdcfm.density.mixture import (
     quadratic_coefficients,
 )
 from tdcfm.nets.potentials import MixturePotential
+from tdcfm.support.devices import at_once
 
 MATCHED, MATCHED_SHARE = (
     1e-4,
@@ -37,7 +38,7 @@ def fit_potential(starts: Tensor, goal: GaussianMixture) -> MixturePotential | N
     """The potential from `starts` (n, m) to `goal`; None if the noise is too small to find it."""
     weights, (count, dim) = goal.log_weights.exp(), goal.means.shape
     root = torch.linalg.cholesky(goal.covariances)
-    powers = monomials(starts.T).split(max(CACHED_NUMBERS // count, 1024), 1)
+    powers = monomials(starts.T).split(at_once(max(CACHED_NUMBERS // count, 1024), starts), 1)
     # In u = root⁻¹ (y − mean), each component's goal is N(0, I). The unknowns are scaled so that a
     # plain gradient step is one of Sinkhorn's, and start where the bridge of Gaussians has them.
     tilt = _gaussian_tilt(starts, goal)

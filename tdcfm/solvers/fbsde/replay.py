@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tdcfm.nets import ValueNet
+from tdcfm.support.devices import at_once
 
 ENCODED_AT_ONCE = 2**13  # points in one call, whose tables then stay in the cache
 DRAWN_AT_ONCE = 2**20  # numbers; several small batches share the cost of a draw
@@ -26,7 +27,7 @@ class Record:
     ) -> None:
         self.t, self.context, self.paths = t, context, x.shape[1]
         columns = {"t": t[:, None].expand(x.shape[:2]), "x": x, **columns}
-        chunk = max(1, min(ENCODED_AT_ONCE, 2**18 // x.shape[2]) // self.paths)
+        chunk = max(1, at_once(min(ENCODED_AT_ONCE, 2**18 // x.shape[2]), x) // self.paths)
         for first in range(0, len(x), chunk):
             some = slice(first, first + chunk)
             with torch.no_grad():
@@ -61,7 +62,8 @@ def draws(
     `steps` adds the "next_inputs" of each path, and `context` its "context" and "next_context".
     """
     total = sum(len(record.table) for record in records)
-    batches = min(max(DRAWN_AT_ONCE // (size * records[0].table.shape[1]), 1), 16)
+    numbers = at_once(DRAWN_AT_ONCE, records[0].table)
+    batches = min(max(numbers // (size * records[0].table.shape[1]), 1), 16)
     while True:
         found = []
         for record in records:

@@ -56,19 +56,19 @@ class Training:
         solver.interpolant.check(problem)
         self.checkpoint = Checkpoint(run, problem, solver, self.processes)
         self.problem = problem = without_outliers(problem)
-        dtype = solver.dtype_for(problem)
-        self.like = torch.zeros((), dtype=dtype, device=self.processes.place(solver.device))
+        device = self.processes.place(solver.device)
+        self.like = torch.zeros((), dtype=solver.dtype_for(problem), device=device)
         guessing = problem.is_free and problem.dim <= FULL_DIMS and solver.coupling is None
         guessing &= type(solver.interpolant) in (TrajectoryOptimised, BrownianBridge)
         with seeded(run.seed, "first guess"), torch.no_grad():
             draws = 2 * STARTS if guessing else DRAWS
             self.structures = tuple(
-                Structure.of(problem, end, draws) for end in problem.constraints
+                Structure.of(problem, end, draws, device) for end in problem.constraints
             )
             steps = problem.steps or choose_steps(problem, *self.structures)
             self.bridge: MixtureBridge | None = None
             if guessing:
-                self.bridge = fit_bridge(problem, self.structures, problem.clock(steps))
+                self.bridge = fit_bridge(problem, self.structures, problem.clock(steps), device)
             self.pairs, self.knots = pairs if pairs is None else pairs.to(self.like), None
             if problem.is_gaussian and solver.coupling is None:
                 self.knots = self._guess_from_pairs(Scene(problem, problem.clock(1), steps))
