@@ -29,9 +29,8 @@ class Sampler:
         self, scene: Scene, instants: list[int], x: Tensor, swapping: bool, whole: bool = False
     ) -> None:
         self.scene, self.action, self.swapping = scene, action_of(scene, instants, x), swapping
-        parts = (
-            1 if whole else -(-x[0].numel() * (scene.clock.steps + 1) // at_once(PART_NUMBERS, x))
-        )
+        numbers = x[0].numel() * (scene.clock.steps + 1)
+        parts = 1 if whole else -(-numbers // at_once(PART_NUMBERS, x))
         pieces = x.tensor_split(min(parts, x.shape[1]), dim=1)
         self.parts = [Chains(self.action, piece.mT.contiguous()) for piece in pieces]
 

@@ -81,20 +81,20 @@ class Samples(Marginal):
     def log_prob(self, x: Tensor) -> Tensor:
         return self.density.log_prob(x)
 
-    @property
+    @cached_property
     def density(self) -> EndDensity:
         """An estimate of the density that the points were drawn from."""
         return self.fitted_density("cpu")
 
     def fitted_density(self, device: Device) -> EndDensity:
         """`density`, which is fitted once, on the device of whoever first asks for it."""
-        if "_density" not in vars(self):
+        if "density" not in vars(self):
             with seeded(0):
                 points, weights = self.points, self.weights
                 if self.bandwidth:
                     points, weights = self.sample(max(len(points), SMOOTHED_DRAWS)), None
-                settle(self, _density=fit_density(points, weights, device))
-        return vars(self)["_density"]  # type: ignore[no-any-return]
+                settle(self, density=fit_density(points, weights, device))
+        return self.density
 
 
 def samples(points: Any, weights: Any = None, bandwidth: float = 0.0) -> Samples:
