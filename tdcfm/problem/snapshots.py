@@ -45,8 +45,9 @@ def from_snapshots(snapshots: Mapping[float, Any], sigma: Any = None) -> Problem
     if sigma is None:
         spacing = math.sqrt(sum(_spacing(end) ** 2 for end in ends.values()) / len(ends))
         span = max(after - before for before, after in pairwise(ends))
-        # The variance midway along a bridge is σ² span³ / 48 between straight ends, or σ² span / 4.
-        sigma = spacing * math.sqrt(48 / span**3 if waypoints else 4 / span)
+        # The variance midway is σ² span / 4 without momentum. With it, it is σ² span³ over 48 if
+        # the velocities at the ends are free, and over 192 if given; the neighbours half fix them.
+        sigma = spacing * math.sqrt(96 / span**3 if waypoints else 4 / span)
     dynamics = SecondOrder(source.dim, sigma) if waypoints else Brownian(sigma)
     return Problem(source, target, None, dynamics, horizon, waypoints=dict(waypoints))
 
