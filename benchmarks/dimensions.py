@@ -80,7 +80,7 @@ def cells(folder, seed):
         middle, end = solution.sample(second[rows], seed=0, times=[0.5, 1]).x
         gaps = energy_distance(middle, third).value, energy_distance(end, fourth[rows]).value
         findings.append(f"{name}: {gaps[0]:.2f} from day 3, {gaps[1]:.3f} from day 4")
-    return seconds, "; ".join(findings)
+    return seconds, "; ".join([*findings, verdict(solution)])
 
 
 def opinions(dim, seed):
@@ -88,7 +88,14 @@ def opinions(dim, seed):
     solution, seconds = timed_solve(problem, seed=seed)
     ends = solution.sample(2500, seed=0, times=[problem.horizon]).x[0]
     top, exact = (torch.linalg.eigvalsh(x.T.cov())[-1] for x in (ends, problem.target.sample(2500)))
-    return seconds, f"variance {ends.var(0).mean():.2f} (3), top eigenvalue {top:.2f} ({exact:.2f})"
+    moments = f"variance {ends.var(0).mean():.2f} (3), top eigenvalue {top:.2f} ({exact:.2f})"
+    return seconds, f"{moments}; {verdict(solution)}"
+
+
+def verdict(solution):
+    report = solution.report()
+    said = "converged" if report.converged else "not converged"
+    return f"{said}, with a gap of {report.gap:.1f} at a cost of {report.total_cost:.0f}"
 
 
 def main():
@@ -104,7 +111,6 @@ def main():
     else:
         print("Single cells: skipped. Give --data FOLDER, with full_cite_pcas_50_day_{2,3,4}.npy.")
     cases["Opinions, 1000-D"] = partial(opinions, 1000)
-    print(f"torchcfm's bridge matching: {yardstick.bridge_matching():.0f} s")
     header("Case", "Seconds", "Over bridge matching", "Result (exact value)")
     for name, case in cases.items():
         if options.only in name:

@@ -13,7 +13,7 @@ import ot
 import torch
 
 import tdcfm
-from benchmarks import linear
+from benchmarks import linear, yardstick
 from benchmarks.common import exact_solution, header, row, span, timed_solve
 from tdcfm import Game, Problem, Relaxed, gaussian
 from tdcfm.geometry import Box, Disc
@@ -176,8 +176,8 @@ CASES = {
 }
 
 
-def measure(name, case, seeds, yardstick_seconds):
-    runs = []
+def measure(name, case, seeds):
+    runs, theirs = [], yardstick.bridge_matching()
     for seed in seeds:
         torch.manual_seed(0)
         problem, figures = case()  # afresh, since samples remember the density fitted to them
@@ -187,7 +187,7 @@ def measure(name, case, seeds, yardstick_seconds):
     found, gaps, converged, seconds = zip(*runs, strict=True)
     result = ", ".join(text.format(span([run[text] for run in found], ".3f")) for text in found[0])
     verdict = span([math.nan if gap is None else gap for gap in gaps], ".2f")
-    times = span(seconds, ".0f"), span([each / yardstick_seconds for each in seconds], ".2f")
+    times = span(seconds, ".0f"), span([each / theirs for each in seconds], ".2f")
     row(name, result, verdict, f"{sum(converged)} of {len(seeds)}", *times)
 
 
@@ -197,21 +197,15 @@ def main():
     parser.add_argument("--problems", nargs="+", choices=names, default=names)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--data", type=Path, help="the folder that holds the snapshots")
-    parser.add_argument("--yardstick", type=float, help="its seconds, if they are known already")
     options = parser.parse_args()
     cases = {name: CASES[name] for name in options.problems if name in CASES}
     if "Snapshots" in options.problems:
         snapshots = read_snapshots(options.data)
         for time in list(snapshots)[1:-1]:
             cases[f"Snapshot {time:g} left out"] = partial(left_out, snapshots, time)
-    if (seconds := options.yardstick) is None:
-        from benchmarks import yardstick  # which alone needs torchcfm
-
-        seconds = yardstick.bridge_matching()
-    print(f"torchcfm's bridge matching: {seconds:.0f} s")
     header("Problem", "Result", "Gap reported", "Converged", "Seconds", "Over bridge matching")
     for name, case in cases.items():
-        measure(name, case, options.seeds, seconds)
+        measure(name, case, options.seeds)
 
 
 if __name__ == "__main__":

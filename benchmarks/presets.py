@@ -33,14 +33,15 @@ COLUMNS = {
 
 
 def measure(problem, exact, seed):
+    bridge_matching, flow_matching = yardstick.bridge_matching(), yardstick.flow_matching()
     solution, seconds = timed_solve(problem, tdcfm.FBSDESolver(), seed)
     forward = tdcfm.distance_from_exact(solution, exact, n=AGENTS)
     backward = tdcfm.distance_from_exact(solution.reversed(), exact, n=AGENTS)
     ends = solution.sample(AGENTS, seed=0, times=[problem.horizon]).x[0]
     return (
         seconds,
-        seconds / yardstick.bridge_matching(),
-        seconds / yardstick.flow_matching(),
+        seconds / bridge_matching,
+        seconds / flow_matching,
         forward.kl,
         forward.hit_share,
         backward.kl,
@@ -70,8 +71,6 @@ def main():
     parser.add_argument("--problems", nargs="+", default=[*PROBLEMS, "opinion"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     options = parser.parse_args()
-    print(f"torchcfm's bridge matching: {yardstick.bridge_matching():.0f} s")
-    print(f"torchcfm's flow matching: {yardstick.flow_matching():.0f} s")
     header("Problem", *COLUMNS)
     for name in options.problems:
         if name == "opinion":

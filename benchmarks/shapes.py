@@ -18,16 +18,15 @@ def afresh(problem):
 
 
 def ours(names, seeds):
-    print(f"torchcfm's bridge matching: {yardstick.bridge_matching():.0f} s")
     header("Problem", "Path KL", "Gap reported", "Converged", "Seconds", "Over bridge matching")
     for name in names:
-        case, runs = known.case(name), []
+        case, runs, theirs = known.case(name), [], yardstick.bridge_matching()
         for seed in seeds:
             solution, seconds = timed_solve(afresh(case.problem), seed=seed)
             report = solution.report()
             runs.append((case.distance(solution), report.gap, report.converged, seconds))
         kl, gap, converged, seconds = zip(*runs, strict=True)
-        shares = [each / yardstick.bridge_matching() for each in seconds]
+        shares = [each / theirs for each in seconds]
         figures = span(kl, ".3f"), span(gap, ".2f"), f"{sum(converged)} of {len(seeds)}"
         row(name, *figures, span(seconds, ".0f"), span(shares, ".2f"))
 

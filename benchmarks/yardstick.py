@@ -1,11 +1,10 @@
 """What torchcfm takes on the ends of `gmm`, blind to the walls: `python -m benchmarks.yardstick`.
 
 Both methods train nets of 3 x 64 for 20,000 updates on batches of 256. Every update costs the same,
-so a few hundred are timed.
+so a few hundred are timed. A shared machine's speed drifts, so each table row times them anew.
 """
 
 import time
-from functools import cache
 
 import torch
 from torchcfm import ConditionalFlowMatcher, SchrodingerBridgeConditionalFlowMatcher
@@ -16,7 +15,6 @@ import tdcfm
 UPDATES, TIMED, UNTIMED, BATCH = 20_000, 500, 20, 256
 
 
-@cache
 def bridge_matching():
     """Seconds to fit a flow and a score, with every batch paired by exact transport."""
     nets = _nets(2)
@@ -53,7 +51,6 @@ def _bridge_loss(nets, sigma):
     return loss
 
 
-@cache
 def flow_matching():
     """Seconds to fit a flow on independent pairs, which solves no transport problem."""
     matcher, nets = ConditionalFlowMatcher(), _nets(1)

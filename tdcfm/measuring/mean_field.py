@@ -49,7 +49,7 @@ def _of_cost(
         return problem.field_cost(t, points, assumed) - problem.field_cost(t, points, one)
 
     here = change(x)
-    if "_tree" not in vars(one):
+    if not (isinstance(one, _NeighbourCrowd) and one.density_was_read):
         return float(change(assumed.particles[: len(x) * 3].to(x)).mean() - here.mean())
     # The cost reads the density, and the assumed one may be wrong even about its own particles.
     pair = torch.stack([here, assumed.log_density(x) - other.log_density(x)])
@@ -60,7 +60,10 @@ def _of_cost(
 class _NeighbourCrowd(Population):
     """A crowd whose density comes from nearest neighbours, and so shares no fault with a fit."""
 
+    density_was_read = False
+
     def log_density(self, x: Tensor) -> Tensor:
+        self.density_was_read = True
         (n, dim), (tree, whiten) = self.particles.shape, self._tree
         count = min(NEIGHBOURS, n)
         reach = torch.from_numpy(tree.query((x.cpu().double() @ whiten).numpy(), [count])[0][:, 0])

@@ -53,9 +53,10 @@ class Budget:
     ) -> "Budget":
         """For ends of so many mixture `components`; `guessed` if a bridge is the first guess."""
         components, swapping = min(components, MOST_COMPONENTS), problem.positions <= SWAPPING_DIMS
-        # Errors add in quadrature over the components, and a crowd's field has its own.
-        data = max(components, 4 * problem.uses_population) ** 0.5
-        effort = max(components, 8 * problem.uses_population) ** (1 / 3)
+        # Errors add in quadrature over the components. A crowd's field has its own, and the longer
+        # the clock that a problem needs, the more detail that field has.
+        crowd = problem.uses_population * (min(steps / TRAINING_STEPS[1], 1) if swapping else 1)
+        data, effort = max(components, 4 * crowd) ** 0.5, max(components, 8 * crowd) ** (1 / 3)
         if guessed:
             data, effort = 0.5, 0.5
         wanted = round(data * POINTS / FEWEST_STEPS) if swapping or guessed else PAIRS_IN_MANY_DIMS
