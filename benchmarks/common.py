@@ -1,6 +1,7 @@
 """What the benchmarks share: the planar problems, timing, and rows of Markdown."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -22,6 +23,12 @@ def timed_solve(problem, solver=None, seed=0):
     began = time.perf_counter()
     solution = tdcfm.solve(problem, solver, seed=seed)
     return solution, time.perf_counter() - began
+
+
+def afresh(problem):
+    """With new ends, since samples remember the density that was fitted to them."""
+    ends = {name: replace(getattr(problem, name)) for name in ("source", "target")}
+    return replace(problem, **ends)
 
 
 def exact_solution(problem):

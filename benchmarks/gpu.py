@@ -7,8 +7,7 @@ import torch
 
 import tdcfm
 from benchmarks import known
-from benchmarks.common import header, row
-from benchmarks.shapes import afresh
+from benchmarks.common import afresh, header, row
 
 
 def seconds(job, device):

@@ -2,19 +2,12 @@
 
 import argparse
 import time
-from dataclasses import replace
 
 import torch
 
 import tdcfm
 from benchmarks import known, yardstick
-from benchmarks.common import header, row, span, timed_solve
-
-
-def afresh(problem):
-    """With new ends, since samples remember the density that was fitted to them."""
-    ends = {name: replace(getattr(problem, name)) for name in ("source", "target")}
-    return replace(problem, **ends)
+from benchmarks.common import afresh, header, row, span, timed_solve
 
 
 def ours(names, seeds):

@@ -96,6 +96,18 @@ def test_bodies_go_from_rest_to_rest_round_a_disc():
     assert x[-1].std(0).tolist() == pytest.approx([0.3] * 4, rel=0.2)
 
 
+def test_bodies_with_momentum_meet_every_mode_of_a_row():
+    def row(count, reach):
+        return torch.stack([torch.linspace(-reach, reach, count), torch.full((count,), 2.0)], 1)
+
+    modes = row(3, 2) - 1, row(6, 3).flip(1)
+    ends = (tdcfm.mixture([gaussian(mode, 0.15) for mode in each]) for each in modes)
+    solution = solve(Problem(*ends, None, SecondOrder(2, 1.5), steps=200))
+    x = solution.sample(4000, seed=0, times=[1]).x[0, :, :2]
+    spread = (torch.cdist(x, modes[1]).amin(1).square().mean() / 2).sqrt()
+    assert spread == pytest.approx(0.15, rel=0.1)
+
+
 def test_bodies_with_momentum_pass_through_points():
     stops, goals = torch.tensor([[1.0], [2], [3]]), torch.tensor([[4.0], [6]])
     problem = Problem(gaussian([0, 0], 0.4), goals, None, SecondOrder(1), 2.0, waypoints={1: stops})

@@ -62,6 +62,17 @@ class GaussianMixture:
             failures = 0 if gain > LEAST_GAIN else failures + 1
         return mixture.refit(points, 2, counts)
 
+    @classmethod
+    def of_groups(cls, points: Tensor, shares: Tensor) -> "GaussianMixture":
+        """One component for each group of points (n, d), given their shares (k, n) in them."""
+        points, shares = points.double(), shares.double()
+        mass = shares.sum(1)
+        means = shares @ points / mass[:, None]
+        away = points - means[:, None]
+        scatter = away.mT * shares[:, None] @ away / mass[:, None, None]
+        floor = FLAT**0.5 * points.var(0, correction=0).clamp_min(1e-24).diag()
+        return cls(mass.log().log_softmax(0), means, scatter + floor)
+
     def refit(
         self, points: Tensor, rounds: int = 1, counts: Tensor | None = None
     ) -> "GaussianMixture":

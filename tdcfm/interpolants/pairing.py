@@ -89,4 +89,4 @@ def neighbourly(points: Tensor) -> Tensor:
 
     turn = torch.linalg.qr(torch.randn(points.shape[1], points.shape[1])).Q.to(points)
     tree = KDTree((points @ turn).cpu().numpy(), leafsize=4, compact_nodes=False)
-    return torch.from_numpy(tree.indices).to(points.device)
+    return torch.tensor(tree.indices, device=points.device)

@@ -23,6 +23,7 @@ MOST_LABELS, PATHS_PER_LABEL = 64, 40
 PATHS_PER_NUMBER = 20  # of a component's mean
 COMPONENT_AXES = 256  # in all components: every use of the drift takes time in proportion
 PIECES = 6  # of a path, between the knots of a guess that must follow costs
+EM_ROUNDS = 6  # for components that begin near their places
 TABLE_STEPS, TABLE_NUMBERS = 400, 2**23
 
 
@@ -67,8 +68,25 @@ def fit_knots(scene: Scene, paths: Tensor) -> KnotMixture:
         room = TABLE_NUMBERS // (finer * last * problem.dim**2)
         most = min(MOST_LABELS, room, len(x) // (PATHS_PER_NUMBER * problem.dim * (len(rows) - 1)))
         most = max(min(most, COMPONENT_AXES // problem.dim), 1)
-        groups = GaussianMixture.fit(x[:DRAWS], most).shares(x).double()
+        groups = _mixture_of_paths(x, problem, most).shares(x).double()
     return KnotMixture.fit(reference, finer * rows, paths[rows], groups[groups.sum(1) >= 1])
+
+
+def _mixture_of_paths(x: Tensor, problem: Problem, most: int) -> GaussianMixture:
+    """For rows (n, c) that begin with a path's first and last state: the likelier of two fits.
+
+    Splitting components stalls on a row of modes that the other coordinates blur. The ends'
+    positions alone show such modes, so the second fit starts from every pair of them.
+    """
+    seen = x[: min(DRAWS, 3 * len(x) // 4)]
+    ends = (seen[:, start : start + problem.positions] for start in (0, problem.dim))
+    first, last = (GaussianMixture.fit(end, most).shares(end) for end in ends)
+    pairs = (first[:, None] * last).flatten(0, 1)
+    count = int((pairs.sum(1) > 2 * x.shape[1]).sum().clamp(1, most))
+    paired = GaussianMixture.of_groups(seen, pairs[pairs.sum(1).topk(count).indices])
+    fits = GaussianMixture.fit(seen, most), paired.refit(seen, EM_ROUNDS)
+    unseen = x[len(seen) :][:DRAWS]
+    return max(fits, key=lambda fit: float(fit.log_prob(unseen).mean())).refit(x, EM_ROUNDS)
 
 
 def _labels(end: Constraint, structure: Structure, x: Tensor) -> Tensor | None:

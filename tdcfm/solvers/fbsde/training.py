@@ -143,7 +143,8 @@ class Training:
             attempts = self._attempts(total)
             if not attempts or is_enough(attempts, self.solver.tolerance):
                 return
-            if self.knots and not self.solver.tolerance and self.history[total - 1]["trust"] < 0.5:
+            content = self.knots and not self.solver.tolerance and attempts[-1].miss <= 1
+            if content and self.history[total - 1]["trust"] < 0.5:
                 return  # the net found little but noise to learn, and more of it would not help
             self.budget = budget.after(attempts[-1].gap, self.solver, self.problem)
 
