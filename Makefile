@@ -1,5 +1,5 @@
 # Every target sets up what it needs in $(VENV).
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 # The release that the tests and the figures in the docs are made with.
 TORCH ?= torch==2.13.0
@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 
 QUICK := $(patsubst %,tests/test_%.py,cli hashing maps metrics plot point_files problem_files saving storage swarm)
 LOWEST = $(shell sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
-NEWEST_PYTHON ?= python3.14
+NEWEST_PYTHON ?= python3.15
 
 .PHONY: test lint docs examples demo bench bounds newest clean
 

@@ -134,7 +134,7 @@ def mfgnet(dim):
             each.sample(8000, seed=seed, times=[0.25, 0.5, 0.75, 1]).x[..., :2]
             for seed, each in enumerate((solution, exact))
         )
-        distances = [each.value for each in map(sliced_wasserstein, ours, grid)]
+        distances = [each.value for each in map(sliced_wasserstein, ours, grid, strict=True)]
         kl = {"path KL {}": tdcfm.distance_from_exact(solution, exact).kl} if dim == 2 else {}
         return kl | {"sliced W₁ in the plane {}": max(distances)}
 

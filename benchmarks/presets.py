@@ -79,7 +79,7 @@ def main():
         problem = PROBLEMS[name]()
         exact = exact_solution(problem)
         runs = [measure(problem, exact, seed) for seed in options.seeds]
-        row(name, *map(span, zip(*runs, strict=True), COLUMNS.values()))
+        row(name, *map(span, zip(*runs, strict=True), COLUMNS.values(), strict=True))
 
 
 if __name__ == "__main__":

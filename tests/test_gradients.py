@@ -117,7 +117,7 @@ def test_the_neural_solver_s_cost_and_gradient_are_those_of_the_closed_form():
     # A steady wind w only shortens the journey: the cost is (2.5 - w)^2 / (2 sigma^2) + a constant.
     w = torch.tensor(0.5, requires_grad=True)
     problem = line(drift=LinearDrift(offset=w))
-    solution = tdcfm.solve(problem, tdcfm.FBSDESolver(**QUICK | {"pairs": 2048}))
+    solution = tdcfm.solve(problem, tdcfm.FBSDESolver(**QUICK | {"pairs": 2048, "batch": 2048}))
     cost = solution.cost()
     cost.backward()
     assert float(w.grad) == pytest.approx(-2 / 0.8**2, rel=0.03)

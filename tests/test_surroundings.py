@@ -35,7 +35,7 @@ def test_threads_get_what_a_lone_call_gets():
     alone, state = [solve_and_sample(seed) for seed in (0, 1)], torch.get_rng_state()
     with ThreadPoolExecutor(2) as pool:
         together = list(pool.map(solve_and_sample, (0, 1)))
-    assert all(map(torch.equal, alone, together)) and not alone[0].equal(alone[1])
+    assert all(map(torch.equal, alone, together, strict=True)) and not alone[0].equal(alone[1])
     assert torch.get_rng_state().equal(state)
 
 
@@ -69,6 +69,13 @@ def test_small_steps_far_from_the_origin_add_up():
 def test_a_function_of_the_wrong_form_is_named(build, words):
     with pytest.raises(ValueError, match=words):
         build(tdcfm.gaussian([0.0]))
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    def cost(x: OnlyForTypes, population: OnlyForTypes):  # noqa: F821
+        return x.sum(1)
+
+    assert tdcfm.TerminalCost(cost).uses_population
 
 
 @pytest.mark.parametrize(

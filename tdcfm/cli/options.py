@@ -54,7 +54,7 @@ def read_starts(
     time_column: str | None,
     first: int | None,
     velocities: bool = False,
-) -> "PointTable":
+) -> PointTable:
     """The points that --starts and its options name. It prints what it read."""
     from tdcfm.files.columns import Selection
     from tdcfm.files.points import read_table
@@ -75,7 +75,7 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def tell_tables(job: "Job") -> None:
+def tell_tables(job: Job) -> None:
     """Print what was read of a problem's point files."""
     for line in dict.fromkeys(str(table) for tables in job.tables.values() for table in tables):
         print(f"Read {line}", flush=True)
@@ -139,7 +139,7 @@ def check_output(file: Path, suffixes: tuple[str, ...], overwrite: bool) -> None
         raise ValueError(f"{file} exists: choose another name, or pass --overwrite")
 
 
-def write_paths(paths: "Paths", file: Path) -> None:
+def write_paths(paths: Paths, file: Path) -> None:
     """Write paths in the format that the suffix names, and say so."""
     write = paths.to_csv if file.suffix.lower() == ".csv" else paths.to_npz
     write(file)

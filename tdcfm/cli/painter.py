@@ -19,7 +19,7 @@ _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; import tdcfm.cli.painter as 
 class Painter:
     """A process that has been loading its libraries since the command began."""
 
-    process: "subprocess.Popen[str]"
+    process: subprocess.Popen[str]
 
     def begin(self, solution: Path, folder: Path, threads: int) -> None:
         """Start on the pictures of a saved solution."""

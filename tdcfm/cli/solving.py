@@ -80,8 +80,8 @@ def solve(
 
 
 def _solve_in(
-    out: Path, job: "Job", solver: "Solver", seed: int, overwrite: bool
-) -> "Solution | Equilibrium | None":
+    out: Path, job: Job, solver: Solver, seed: int, overwrite: bool
+) -> Solution | Equilibrium | None:
     """Claim the folder, and solve or resume. Only the leading process gets the solution."""
     from tdcfm.files.point_table import rows_in_files
     from tdcfm.files.run_folder import RunFolder
@@ -109,8 +109,8 @@ def _solve_in(
 
 
 def _write(
-    out: Path, solution: "Solution | Equilibrium", artist: Painter | None
-) -> "Report | GameReport":
+    out: Path, solution: Solution | Equilibrium, artist: Painter | None
+) -> Report | GameReport:
     """Save the solution; then measure its report while its pictures are drawn."""
     import torch
 
@@ -143,7 +143,7 @@ def _threads(share: float) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _job(name: str, parameters: dict[str, Any]) -> "Job":
+def _job(name: str, parameters: dict[str, Any]) -> Job:
     from tdcfm.files import Job, read_job
     from tdcfm.files.tables import unknown
 
@@ -174,7 +174,7 @@ def _parse(settings: list[str]) -> dict[str, Any]:
     return parsed
 
 
-def _begin(folder: "RunFolder", job: str, overwrite: bool) -> None:
+def _begin(folder: RunFolder, job: str, overwrite: bool) -> None:
     """The leading process claims the folder. The others wait for that, and stop if it cannot."""
     import torch
 

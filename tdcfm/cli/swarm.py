@@ -131,7 +131,7 @@ def _check_job(dim: int, bodies: dict[str, Any], flies: bool) -> None:
         raise ValueError("files for flight need a problem in 3-D, and --max-acceleration")
 
 
-def _write_flights(paths: "SwarmPaths", crazyswarm: Path | None, skybrush: Path | None) -> None:
+def _write_flights(paths: SwarmPaths, crazyswarm: Path | None, skybrush: Path | None) -> None:
     drones = f"{paths.x.shape[1]:,} drones, numbered from 0 in the order of the starts"
     for write, place in ((paths.to_crazyswarm, crazyswarm), (paths.to_skybrush, skybrush)):
         if place:
@@ -141,7 +141,7 @@ def _write_flights(paths: "SwarmPaths", crazyswarm: Path | None, skybrush: Path 
 
 def _draw(
     subject: Any,
-    paths: "SwarmPaths",
+    paths: SwarmPaths,
     radius: float,
     picture: Path | None,
     animation: Path | None,

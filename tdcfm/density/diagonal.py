@@ -21,7 +21,7 @@ class DiagonalMixture:
     variances: Tensor  # (k, d)
 
     @classmethod
-    def fit(cls, points: Tensor, most: int = 8, rounds: int = 8) -> "DiagonalMixture":
+    def fit(cls, points: Tensor, most: int = 8, rounds: int = 8) -> DiagonalMixture:
         """Split every component in two, up to `most` of them, for as long as that fits better."""
         n, dim = points.shape
         center = points.mean(0)
@@ -36,7 +36,7 @@ class DiagonalMixture:
                 best, best_score = mixture, score
         return best
 
-    def refit(self, points: Tensor, rounds: int = 1) -> "DiagonalMixture":
+    def refit(self, points: Tensor, rounds: int = 1) -> DiagonalMixture:
         """Follow the points by rounds of expectation-maximisation."""
         mixture, z = self, self.local(points)
         spread = z.var(0, correction=0)
@@ -63,7 +63,7 @@ class DiagonalMixture:
         """The mixture's log-density (n,)."""
         return self.joint(self.local(x.to(self.center))).logsumexp(0).to(x)
 
-    def _split(self) -> "DiagonalMixture":
+    def _split(self) -> DiagonalMixture:
         widest = self.variances.argmax(1, keepdim=True)
         reach = 0.8 * self.variances.gather(1, widest).sqrt()
         step = torch.zeros_like(self.means).scatter(1, widest, reach)

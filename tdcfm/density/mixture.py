@@ -43,7 +43,7 @@ class GaussianMixture:
         most: int = 64,
         counts: Tensor | None = None,
         price: float = SPLIT_PRICE,
-    ) -> "GaussianMixture":
+    ) -> GaussianMixture:
         """Split components, up to `most`, wherever that gains `price` nats a parameter (X-means).
 
         `points` is (n, d), and `counts` (n,) weighs them; its mean should be 1.
@@ -63,7 +63,7 @@ class GaussianMixture:
         return mixture.refit(points, 2, counts)
 
     @classmethod
-    def of_groups(cls, points: Tensor, shares: Tensor) -> "GaussianMixture":
+    def of_groups(cls, points: Tensor, shares: Tensor) -> GaussianMixture:
         """One component for each group of points (n, d), given their shares (k, n) in them."""
         points, shares = points.double(), shares.double()
         mass = shares.sum(1)
@@ -75,7 +75,7 @@ class GaussianMixture:
 
     def refit(
         self, points: Tensor, rounds: int = 1, counts: Tensor | None = None
-    ) -> "GaussianMixture":
+    ) -> GaussianMixture:
         """Follow points (..., n, d) by rounds of EM."""
         mixture = self
         for _ in range(rounds):
@@ -101,10 +101,10 @@ class GaussianMixture:
         """The responsibilities (..., k, n) of the components for points (..., n, d)."""
         return normalised(self.joint(x))[0]
 
-    def __getitem__(self, rows: int) -> "GaussianMixture":
+    def __getitem__(self, rows: int) -> GaussianMixture:
         return GaussianMixture(self.log_weights[rows], self.means[rows], self.covariances[rows])
 
-    def halved(self, axis: int = 0) -> "GaussianMixture":
+    def halved(self, axis: int = 0) -> GaussianMixture:
         """Each component as two with its mean and covariance, along its `axis`-th widest axis."""
         direction = torch.linalg.eigh(self.covariances).eigenvectors[..., -1 - axis, None]
         # By way of the root, so that rounding leaves even a flat component a covariance.
@@ -116,7 +116,7 @@ class GaussianMixture:
             (self.covariances - step[..., None] * step[:, None]).repeat(2, 1, 1),
         )
 
-    def moved(self, old: Tensor, new: Tensor) -> "GaussianMixture":
+    def moved(self, old: Tensor, new: Tensor) -> GaussianMixture:
         """This mixture shifted and scaled along each axis, as points (..., n, d) `old` to `new`."""
         (was, before), (now, after) = (
             torch.var_mean(x.double(), -2, keepdim=True) for x in (old, new)
@@ -161,7 +161,7 @@ class GaussianMixture:
         center, scale = self.center.to(x.device), self._scale.to(x.device)
         return monomials(((x - center) / scale).mT.to(self._coefficients.dtype).contiguous())
 
-    def _step(self, points: Tensor, counts: Tensor | None) -> "GaussianMixture":
+    def _step(self, points: Tensor, counts: Tensor | None) -> GaussianMixture:
         sums = torch.zeros_like(self._coefficients, dtype=torch.float64)
         for part, weights in self._chunks(points, counts):
             powers = self._monomials(part)
@@ -185,7 +185,7 @@ class GaussianMixture:
 
     def _grown(
         self, points: Tensor, counts: Tensor | None, axis: int, room: int, price: float
-    ) -> tuple["GaussianMixture", float]:
+    ) -> tuple[GaussianMixture, float]:
         """Split every component along one axis; keep the splits that pay, and give their gain."""
         k, dim = self.means.shape
         halves = self.halved(axis).refit(points, SPLIT_ROUNDS, counts)

@@ -31,7 +31,7 @@ class Population:
     tensor([1.])
     """
 
-    def __init__(self, particles: Tensor, earlier: "Population | None" = None) -> None:
+    def __init__(self, particles: Tensor, earlier: Population | None = None) -> None:
         """`earlier` is a crowd much like this one, whose density is a good first guess."""
         self.particles = particles
         known = vars(earlier) if earlier else {}
@@ -39,7 +39,7 @@ class Population:
         self._guesses = known.get("_instants", {})
         self._whole: tuple[Population, int] | None = None
 
-    def __getitem__(self, rows: int | list[int]) -> "Population":
+    def __getitem__(self, rows: int | list[int]) -> Population:
         key = rows if isinstance(rows, int) else tuple(rows)
         if key not in self._instants:
             self._instants[key] = Population(self.particles[rows], self._guesses.pop(key, None))
@@ -47,13 +47,13 @@ class Population:
                 self._instants[key]._whole = (self, rows)
         return self._instants[key]
 
-    def of(self, group: str | None) -> "Population":
+    def of(self, group: str | None) -> Population:
         """The crowd of that group of a game, at the same time; with None, this one."""
         if group is None:
             return self
         raise ValueError(f"a term reacts to the group {group!r}, so its problem belongs in a Game")
 
-    def leading(self, dim: int) -> "Population":
+    def leading(self, dim: int) -> Population:
         """The crowd's first `dim` coordinates, such as its positions."""
         if dim == self.particles.shape[-1]:
             return self
@@ -112,7 +112,7 @@ class Population:
         return {}
 
     @cached_property
-    def _instants(self) -> dict[Hashable, "Population"]:
+    def _instants(self) -> dict[Hashable, Population]:
         return {}
 
     @cached_property

@@ -32,7 +32,7 @@ class ProductMixture:
     @classmethod
     def fit(
         cls, points: Tensor, bases: tuple[Tensor, ...], counts: Tensor | None = None
-    ) -> "ProductMixture":
+    ) -> ProductMixture:
         """A mixture in each subspace. The subspaces are then turned to the likeliest angles."""
         fits = (
             GaussianMixture.fit(points @ b, most_components(len(points), b.shape[1]), counts)
@@ -49,7 +49,7 @@ class ProductMixture:
         pairs = zip(self.bases, self.factors, strict=True)
         return torch.stack([factor.log_prob(own @ basis) for basis, factor in pairs]).sum(0).to(x)
 
-    def _aligned(self, points: Tensor, counts: Tensor | None) -> "ProductMixture":
+    def _aligned(self, points: Tensor, counts: Tensor | None) -> ProductMixture:
         """After one Newton step on the angles between axes of different subspaces."""
         axes, widths = torch.cat(self.bases, 1), [basis.shape[1] for basis in self.bases]
         with torch.enable_grad():

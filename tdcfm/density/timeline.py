@@ -22,7 +22,7 @@ class Timeline:
         now = torch.as_tensor(t, dtype=torch.float64, device="cpu")
         return self._crowd[torch.bucketize(now, self._between).tolist()]
 
-    def mirrored(self, time: float) -> "Timeline":
+    def mirrored(self, time: float) -> Timeline:
         """On the clock s = time - t."""
         return Timeline(time - self.times.flip(0), self.particles.flip(0))
 

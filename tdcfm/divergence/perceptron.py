@@ -29,7 +29,7 @@ class Perceptron:
     activations: list[Activation]
 
     @classmethod
-    def run(cls, net: object, x: Tensor) -> tuple[Tensor, "Perceptron"] | None:
+    def run(cls, net: object, x: Tensor) -> tuple[Tensor, Perceptron] | None:
         """The net's values at x, and the net there, if linear layers and activations alternate."""
         layers = layers_of(net)
         linear, activations = layers[::2], layers[1::2]

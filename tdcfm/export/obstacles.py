@@ -39,7 +39,7 @@ class TraceableFilter(SafetyFilter):
     """The same safety filter, which spends nothing on agents that are far from every wall."""
 
     @classmethod
-    def of(cls, safety: SafetyFilter) -> "TraceableFilter":
+    def of(cls, safety: SafetyFilter) -> TraceableFilter:
         walls = [traceable_obstacle(wall, safety.clock) for wall in safety.obstacles]
         return cls(walls, safety.clock)
 
@@ -139,7 +139,7 @@ class _IndexedOutline(Shape):
         return 1e-12 * self.edges.abs().max() * torch.eye(4, 1, dtype=torch.float64, device="cpu")
 
     @cached_property
-    def _index(self) -> "_Cells":
+    def _index(self) -> _Cells:
         index = EdgeIndex(self.edges.numpy())
         (low, side), (cells, *lists) = index._square, index._lists
         first, counts, listed = (torch.from_numpy(table).int() for table in lists)

@@ -45,7 +45,7 @@ def read_crazyswarm(path: Path, wanted: Selection) -> PointTable:
         drones = [(str(name), r.get(key)) for name, r in robots if r.get("enabled", True)]
     except yaml.YAMLError as error:
         raise ValueError(f"this is not valid YAML: {' '.join(str(error).split())}") from None
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         raise ValueError(
             "a Crazyswarm file has `robots`, each with a name and an `initial_position`, or a list "
             "of `crazyflies`, each with an `id` and an `initialPosition`"
@@ -62,7 +62,7 @@ def _position(value: Any, name: str) -> list[float]:
     try:
         x, y, z = map(float, value if isinstance(value, list) else ())  # YAML takes 5e-2 for text
         return np.asarray_chkfinite([x, y, z]).tolist()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{name} must be three numbers [x, y, z], not {value!r}") from None
 
 

@@ -26,7 +26,7 @@ class PointTable:
     time_column: str = ""
     weights: NDArray[np.float64] | None = None
 
-    def __getitem__(self, kept: Any) -> "PointTable":
+    def __getitem__(self, kept: Any) -> PointTable:
         parts = {name: getattr(self, name) for name in ("points", "rows", "times", "weights")}
         return replace(self, **{name: v[kept] for name, v in parts.items() if v is not None})
 

@@ -85,7 +85,7 @@ class GroupTable(Table):
     interaction: list[Interaction] = Field([], max_length=limits.PARTS, fail_fast=True)
     dynamics: Dynamics | None = None
 
-    def sharing(self, shared: "GroupTable") -> "GroupTable":
+    def sharing(self, shared: GroupTable) -> GroupTable:
         """With the `shared` lists added to its own, and the other tables where it has none."""
         merged = {}
         for name in GroupTable.model_fields:

@@ -97,7 +97,7 @@ def _read_rows(lines: list[str], above: int, layout: TableLayout) -> NDArray:
             )
         try:
             point = [quick(cells[column]) for column in columns]
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             point = [math.nan]
         if not math.isfinite(sum(point)):
             point = [_careful(cells, row, column, layout) for column in columns]

@@ -37,10 +37,10 @@ class Graph:
     """Points `nodes` (k, d), and the lengths of the `links` between them, which go both ways."""
 
     nodes: Array
-    links: "csr_array"
+    links: csr_array
 
     @staticmethod
-    def linked(count: int, i: Array, j: Array, lengths: Array) -> "csr_array":
+    def linked(count: int, i: Array, j: Array, lengths: Array) -> csr_array:
         """Links between the nodes i and j, of `count` in all. No pair may be listed twice."""
         from scipy.sparse import csr_array
 

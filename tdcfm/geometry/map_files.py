@@ -172,7 +172,7 @@ def _read_ros(path: Path) -> OccupancyMap:
 def _number(value: Any, key: str) -> float:
     try:
         return float(value)  # YAML 1.1 takes 5e-2 for text
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{key} must be a number with a decimal point, not {value!r}") from None
 
 

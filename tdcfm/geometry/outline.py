@@ -68,7 +68,7 @@ class EdgeIndex:
         return edge[_least_of_each(x * x + y * y, np.arange(len(cell)).repeat(count), len(cell))]
 
     @cached_property
-    def _wider(self) -> "EdgeIndex":
+    def _wider(self) -> EdgeIndex:
         return EdgeIndex(self.edges, self.width * _WIDENING)
 
     @cached_property

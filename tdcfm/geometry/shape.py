@@ -86,13 +86,13 @@ class Shape(ABC):
             pieces = pieces.where(doubtful).halved(self, clearance)
         return share.reshape(a.shape[:-1])
 
-    def __or__(self, other: "Shape") -> "Shape":
+    def __or__(self, other: Shape) -> Shape:
         return Union((self, other)) if isinstance(other, Shape) else NotImplemented
 
-    def __and__(self, other: "Shape") -> "Shape":
+    def __and__(self, other: Shape) -> Shape:
         return ~(~self | ~other)
 
-    def __invert__(self) -> "Shape":
+    def __invert__(self) -> Shape:
         return self.shape if isinstance(self, Complement) else Complement(self)
 
 
@@ -106,7 +106,7 @@ class Pieces(NamedTuple):
     distance_b: Tensor
 
     @classmethod
-    def of(cls, shape: Shape, clearance: float, a: Tensor, b: Tensor) -> "Pieces":
+    def of(cls, shape: Shape, clearance: float, a: Tensor, b: Tensor) -> Pieces:
         a, b = (end.detach().reshape(-1, end.shape[-1]) for end in (a, b))
         distances = (shape.distance(end) - clearance for end in (a, b))
         return cls(torch.arange(len(a), device=a.device), a, b, *distances)
@@ -121,11 +121,11 @@ class Pieces(NamedTuple):
         )
         return reach_a + reach_b < length(self.b - self.a)
 
-    def where(self, chosen: Tensor) -> "Pieces":
+    def where(self, chosen: Tensor) -> Pieces:
         rows = chosen.nonzero()[:, 0]
         return Pieces(*(column[rows] for column in self))
 
-    def halved(self, shape: Shape, clearance: float, middle: Tensor | None = None) -> "Pieces":
+    def halved(self, shape: Shape, clearance: float, middle: Tensor | None = None) -> Pieces:
         middle = (self.a + self.b) / 2 if middle is None else middle
         distance = shape.distance(middle) - clearance
         first = self._replace(b=middle, distance_b=distance)

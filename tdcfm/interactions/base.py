@@ -46,7 +46,7 @@ class Interaction(Term, ABC):
         """How errors refer to this term."""
         return type(self).__name__
 
-    def _sum(self, terms: list[tuple[float, Any]]) -> "Sum":
+    def _sum(self, terms: list[tuple[float, Any]]) -> Sum:
         return Sum.of(terms)
 
 
@@ -58,7 +58,7 @@ class Sum(Interaction):
     parts: tuple[Interaction, ...] = ()
 
     @classmethod
-    def of(cls, terms: list[tuple[float, Any]]) -> "Sum":
+    def of(cls, terms: list[tuple[float, Any]]) -> Sum:
         """The sum of pairs of a weight and a part."""
         return cls(tuple(weight for weight, _ in terms), tuple(term for _, term in terms))
 

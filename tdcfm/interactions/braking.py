@@ -31,7 +31,7 @@ class BrakingFilter(SafetyFilter):
     matrix: Tensor
 
     @classmethod
-    def wall_noise(cls, problem: "Problem", clock: Clock) -> float:
+    def wall_noise(cls, problem: Problem, clock: Clock) -> float:
         """The deviation of the distance of an agent that is held against a wall, at its largest."""
         push = cls((), clock, problem.affine_drift.matrix)._push[: problem.positions]
         return float(torch.linalg.matrix_norm(push, 2)) * max(clock.variance) ** 0.5 * _held(clock)
@@ -105,7 +105,7 @@ def _held(clock: Clock) -> float:
     return max(_steps(clock) / 2, 1) ** 0.5
 
 
-def safety_filter(problem: "Problem", clock: Clock, backward: bool = False) -> SafetyFilter:
+def safety_filter(problem: Problem, clock: Clock, backward: bool = False) -> SafetyFilter:
     """The filter that suits a problem's noise; `backward`, on the clock s = horizon - t."""
     walls = [wall.reversed(problem.horizon) if backward else wall for wall in problem.walls]
     clock = clock.reversed() if backward else clock

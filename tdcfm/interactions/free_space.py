@@ -26,17 +26,17 @@ class FreeSpace:
     walls: tuple[Obstacle, ...] = ()
 
     @cached_property
-    def still(self) -> "FreeSpace":
+    def still(self) -> FreeSpace:
         """The space between the walls that never move."""
         return FreeSpace(tuple(wall for wall in self.walls if wall.motion is None))
 
     @cached_property
-    def moving(self) -> "FreeSpace":
+    def moving(self) -> FreeSpace:
         """The space between the walls that move."""
         return FreeSpace(tuple(wall for wall in self.walls if wall.motion is not None))
 
     @cached_property
-    def keep_out(self) -> "FreeSpace":
+    def keep_out(self) -> FreeSpace:
         """The space between the walls that have no weight, and so may never be touched."""
         return FreeSpace(tuple(wall for wall in self.walls if wall.weight is None))
 

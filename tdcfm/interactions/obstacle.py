@@ -58,12 +58,12 @@ class Obstacle(Interaction):
         """Whether crossing costs so much that nobody should."""
         return self.weight is None or self.weight * horizon >= WALL_COST
 
-    def reversed(self, horizon: float) -> "Obstacle":
+    def reversed(self, horizon: float) -> Obstacle:
         """This obstacle on the clock s = horizon - t."""
         motion = self.motion and ReversedMotion(self.motion, horizon)
         return replace(self, **tracked(self), motion=motion)
 
-    def on_states(self, positions: int | None) -> "Obstacle":
+    def on_states(self, positions: int | None) -> Obstacle:
         """This obstacle for states that begin with so many `positions`; with None, as it is."""
         if positions is None:
             return self

@@ -46,7 +46,7 @@ class FieldAction(NamedTuple):
             slope[1:] += self.arriving
         return slope.clamp_(-self.steepest, self.steepest)
 
-    def updated(self, other: "FieldAction", chosen: Tensor) -> "FieldAction":
+    def updated(self, other: FieldAction, chosen: Tensor) -> FieldAction:
         """With the other's values in the steps (steps, n) that are `chosen`."""
         self.cost.lerp_(other.cost.nan_to_num_(0, 0, 0), chosen)
         for own, new in ((self.leaving, other.leaving), (self.arriving, other.arriving)):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -74,10 +74,9 @@ class BridgeDraft(NamedTuple):
 
 #: Yields a draft before each sweep, is sent the crowd to feel during it, and returns the bridges.
 Relaxation = Generator[BridgeDraft, Population | None, Bridges]
-Result = TypeVar("Result")
 
 
-def run_sweeps(
+def run_sweeps[Result](
     sweeps: Generator[BridgeDraft, Population | None, Result],
     crowd_for: Callable[[BridgeDraft], Population],
 ) -> Result:

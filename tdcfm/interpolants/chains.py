@@ -178,7 +178,7 @@ class Chains:
         fields = self._costs()[1]
         return None if fields is None else fields.slope
 
-    def dearer(self, other: "Chains") -> Tensor:
+    def dearer(self, other: Chains) -> Tensor:
         """How much less likely each of the other's paths (n,) is, in nats."""
         (before, fields), (after, new_fields) = self._costs(), other._costs()
         extra = self.action.kinetic(other.x) - self.action.kinetic(self.x) + after - before
@@ -186,7 +186,7 @@ class Chains:
             extra += new_fields.cost - fields.cost
         return extra.sum(0)
 
-    def adopt(self, other: "Chains", chosen: Tensor) -> None:
+    def adopt(self, other: Chains, chosen: Tensor) -> None:
         """Take those of the other's paths that are `chosen` (n,)."""
         (before, fields), (after, new_fields) = self._costs(), other._costs()
         self.x, self._obstacles = other.x.where(chosen, self.x), after.where(chosen, before)

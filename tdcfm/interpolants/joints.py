@@ -61,7 +61,7 @@ class Joint:
         )
         trials = [ramp.moved(colour @ white) for ramp in ramps]
         new_cost, slope = self._cost(trials[0].x[self.sides[0][1]].T)
-        there = colour.T @ sum(map(_Ramp.slope, ramps, trials), slope)
+        there = colour.T @ sum(map(_Ramp.slope, ramps, trials, strict=True), slope)
         back = white - step * there / (step * there / 8).abs().amax(0).clamp_min(1)
         odds = (back.square() / (4 * step) - noise.square() / 2).sum(0)
         accepted = self._decide(trials, new_cost - cost + odds)

@@ -74,7 +74,8 @@ class Roadmap:
             if len(found) < 0.8 * hubs:
                 return None
             routes += found
-            used = _gaps(nodes, nodes[np.unique(np.concatenate(found))]).amin(1).cpu().numpy()
+            passed = nodes[np.unique(np.concatenate(found)).tolist()]
+            used = _gaps(nodes, passed).amin(1).cpu().numpy()
             costs = costs * (1 + np.exp(-used[self.edges[0]] / (0.05 * self.travel.journey)))
         longest = max(map(len, routes))
         padded = [way + way[-1:] * (longest - len(way)) for way in routes]

@@ -60,14 +60,14 @@ class Sampler:
 
     def sweep(
         self, sweeps: int, widest: int, hopping: bool = False
-    ) -> Generator[BridgeDraft, Population | None, None]:
+    ) -> Generator[BridgeDraft, Population | None]:
         """Cycle through the moves. Where agents react to a crowd, ask for it before each sweep."""
         for sweep in range(max(sweeps, 1)):
             if self.scene.problem.uses_population:
                 self.feel((yield self.draft()))
             self.move(sweep, widest, hopping)
 
-    def burn_in(self, sweeps: int) -> Generator[BridgeDraft, Population | None, None]:
+    def burn_in(self, sweeps: int) -> Generator[BridgeDraft, Population | None]:
         """Moves of whole paths, which carry them to where F and f want them.
 
         Every axis adds to the odds against a move. In hundreds of dimensions none that is long

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 ROUGH_SHARE = 0.4  # least weight of a step's own displacement under a cost that may jump
 
 
-def drift_targets(action: "Action", x: Tensor, slope: Tensor | None) -> tuple[Tensor, Tensor]:
+def drift_targets(action: Action, x: Tensor, slope: Tensor | None) -> tuple[Tensor, Tensor]:
     """Targets for the forward and the backward drift; all are (instants, d, n)."""
     problem, scene = action.problem, action.scene
     distances = [obstacle.distance(action.times, x.mT).abs() for obstacle in problem.obstacles]

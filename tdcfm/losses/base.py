@@ -37,7 +37,7 @@ class Loss(Term, ABC):
                         "your ValueNet, or freeze it with requires_grad_(False)"
                     )
 
-    def _sum(self, terms: list[tuple[float, Any]]) -> "LossSum":
+    def _sum(self, terms: list[tuple[float, Any]]) -> LossSum:
         return LossSum(tuple(weight for weight, _ in terms), tuple(term for _, term in terms))
 
 

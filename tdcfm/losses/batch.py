@@ -43,7 +43,7 @@ class Transitions:
     weight: Tensor  # (n,): zero once a path has touched a wall
     target: Tensor  # (n, 2): the multi-step TD targets after the step, for Y-hat and Y + Y-hat
     dt: float
-    estimator: Callable[["Transitions"], Tensor] | None = None
+    estimator: Callable[[Transitions], Tensor] | None = None
     undriven: float = 0.0  # the part of div f that lies off the noise, and that no step shows
 
     @cached_property

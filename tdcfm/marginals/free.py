@@ -3,14 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from inspect import Parameter, signature
+from inspect import Parameter
 from typing import Any
 
 from torch import Tensor
 
 from tdcfm.density.population import Population
 from tdcfm.marginals.conversion import as_marginal
-from tdcfm.support.checks import as_positive, check_arguments, checked_output, name_of, settle
+from tdcfm.support.checks import (
+    as_positive,
+    check_arguments,
+    checked_output,
+    name_of,
+    settle,
+    signature_of,
+)
 from tdcfm.support.gradients import live
 
 
@@ -30,7 +37,7 @@ class TerminalCost:
     def __post_init__(self) -> None:
         arguments = "x, population" if self.uses_population else "x"
         check_arguments(self.fn, arguments, "what TerminalCost takes")
-        if self.uses_population and next(iter(signature(self.fn).parameters)) == "t":
+        if self.uses_population and next(iter(signature_of(self.fn).parameters)) == "t":
             raise ValueError(
                 "a terminal cost is paid at the horizon, so it takes no time; give TerminalCost "
                 "a function of (x), or of (x, population)"
@@ -40,8 +47,8 @@ class TerminalCost:
     def uses_population(self) -> bool:
         """Whether `fn` needs the crowd."""
         try:
-            parameters = signature(self.fn).parameters.values()
-        except (TypeError, ValueError):  # not a function, or one that does not say what it takes
+            parameters = signature_of(self.fn).parameters.values()
+        except TypeError, ValueError:  # not a function, or one that does not say what it takes
             return False
         plain = (p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
         return sum(p.default is Parameter.empty for p in plain) > 1

@@ -79,7 +79,7 @@ class _Cells:
     mode: np.ndarray
 
     @classmethod
-    def fit(cls, y: np.ndarray, random: np.random.Generator) -> "_Cells":
+    def fit(cls, y: np.ndarray, random: np.random.Generator) -> _Cells:
         centres, gaps = y[:1], np.square(y - y[0]).sum(1)
         while len(centres) < min(96, len(y) // FEWEST) and gaps.max() > 1:
             centres = np.vstack([centres, y[random.choice(len(y), p=gaps / gaps.sum())]])

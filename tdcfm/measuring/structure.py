@@ -37,7 +37,7 @@ class Structure:
     @classmethod
     def of(
         cls, problem: Problem, end: Constraint, draws: int = DRAWS, device: Device = "cpu"
-    ) -> "Structure":
+    ) -> Structure:
         """Measure one of the problem's ends, on that many draws unless it is given as samples."""
         if end.atoms:
             width = end.atoms.spacing / SPACINGS
@@ -54,12 +54,12 @@ class Structure:
         return replace(found, typical=driven.typical, finest=driven.finest)
 
     @classmethod
-    def of_free_end(cls) -> "Structure":
+    def of_free_end(cls) -> Structure:
         """Nothing is asked there, so there is nothing to resolve."""
         return cls(math.inf, math.inf, False, 1, None)
 
     @classmethod
-    def _of_density(cls, density: EndDensity) -> "Structure":
+    def _of_density(cls, density: EndDensity) -> Structure:
         parts = _variances(density)
         least = FLAT * max(float(weights @ variances.amax(1)) for weights, variances in parts)
         typical = finest = math.inf

@@ -35,7 +35,7 @@ class Gap(NamedTuple):
     mean_field: float
 
     @classmethod
-    def of(cls, trials: list["Trial"], paths: float, final_crowd: float) -> "Gap":
+    def of(cls, trials: list[Trial], paths: float, final_crowd: float) -> Gap:
         """From the paths' divergence over all these legs, of which the clock explains a part."""
         marks = (trial.statistics.marks for trial in trials)
         clock = min(sum(last.step_error - first.step_error for first, last in marks), paths)
@@ -67,7 +67,7 @@ class Trial:
         times: Any = None,
         end: Constraint | None = None,
         underway: bool = False,
-    ) -> "Trial":
+    ) -> Trial:
         """Follow noisy agents from `starts`, or on from there if they are `underway` already.
 
         Raises `RunawayPaths` if they diverge.

@@ -45,7 +45,7 @@ class Frame:
     @classmethod
     def of_guess(
         cls, guess: MixtureBridge | KnotMixture, paths: Tensor, clock: Clock, *sees: Any
-    ) -> "Frame":
+    ) -> Frame:
         """The frame of paths (instants, n, d) whose drift has a closed form. The net `sees` what
         `has_drift` and `shapes` say.
         """
@@ -67,7 +67,7 @@ class Frame:
         normals: Tensor | None = None,
         labels: tuple[Tensor | None, Tensor | None] = (None, None),
         screen: bool = True,
-    ) -> "Frame":
+    ) -> Frame:
         """Follow paths (instants, n, d), which may be on a coarser clock than `clock`.
 
         `normals` (m, d) are those of the obstacles that the paths pass. `labels` (k, n) sort the
@@ -122,7 +122,7 @@ class Frame:
         """One length for the whole problem: the largest of `extents`."""
         return float(self.extents.max())
 
-    def to(self, device: torch.device | str) -> "Frame":
+    def to(self, device: torch.device | str) -> Frame:
         """This frame on another device."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         moved: dict[str, Any] = {k: v.to(device) for k, v in values.items() if hasattr(v, "to")}

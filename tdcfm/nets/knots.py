@@ -34,7 +34,7 @@ class KnotMixture:
     @classmethod
     def fit(
         cls, reference: LinearReference, knots: Tensor, x: Tensor, groups: Tensor
-    ) -> "KnotMixture":
+    ) -> KnotMixture:
         """To states (knots, n, d) whose paths belong to groups by the shares (k, n)."""
         x, groups = x.cpu().double(), groups.cpu().double()
         pairs, shares = torch.cat([x[:-1], x[1:]], 2), groups / groups.sum(1, keepdim=True)
@@ -47,7 +47,7 @@ class KnotMixture:
         tables = (knots, weights, means, torch.stack(covariances, 1))
         return cls(reference.clock, drift.matrix, drift.offset, *tables)
 
-    def tables(self, center: Tensor) -> "KnotTables":
+    def tables(self, center: Tensor) -> KnotTables:
         """Each component at every instant, in coordinates about `center` (d,)."""
         reference = LinearReference(AffineDrift(self.matrix, self.offset, True), self.clock)
         now, dim = torch.arange(self.clock.steps + 1), len(self.matrix)
@@ -100,6 +100,6 @@ class KnotTables:
     gain: Tensor  # (..., d, d)
     level: Tensor  # (..., 1): Y at the mean
 
-    def mapped(self, change: Callable[[Tensor], Tensor]) -> "KnotTables":
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> KnotTables:
         """With every table changed alike."""
         return replace(self, **{f.name: change(getattr(self, f.name)) for f in fields(self)})

@@ -117,7 +117,7 @@ class MixtureBridge:
         ends = [torch.stack([p.draw(chunk) for p in potentials]).sum(0) for chunk in chunks]
         return (there + self.noise**0.5 * torch.cat(ends)).to(x)
 
-    def to(self, device: Device) -> "MixtureBridge":
+    def to(self, device: Device) -> MixtureBridge:
         """This bridge on another device."""
         return moved(self, device)
 

@@ -192,7 +192,8 @@ def _smoothed(view: View, points: np.ndarray) -> np.ndarray:
     dim = points.shape[1]
     low, high = view.low[-dim:], view.high[-dim:]
     counts = np.ceil(CELLS * (high - low) / (high - low).max()).astype(int)
-    cells = np.histogramdd(points[np.isfinite(points).all(1)], counts, np.c_[low, high])[0]
+    ranges = list(zip(low, high, strict=True))
+    cells = np.histogramdd(points[np.isfinite(points).all(1)], counts, ranges)[0]
     occupied = max(np.count_nonzero(cells), 1)  # measures each mode's width, not the gaps between
     width = max(0.7, 0.22 * occupied ** (1 / dim) * len(points) ** (-1 / (dim + 4)))
     return gaussian_filter(cells, width) / (len(points) * ((high - low) / counts).prod())

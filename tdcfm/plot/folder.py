@@ -40,7 +40,7 @@ def pictures(solution: Solved) -> dict[str, Callable[[], Figure]]:
     crowds = sample(solution, n, 0, times)  # one run serves every picture
 
     def at(chosen: list[float]) -> Crowds:
-        rows = np.searchsorted(times, chosen)
+        rows = np.searchsorted(times, chosen).tolist()
         return {name: Paths(each.t[rows], each.x[rows]) for name, each in crowds.items()}
 
     forward = {name: Paths(each.t, each.x[:, :PATHS]) for name, each in crowds.items()}

@@ -55,7 +55,7 @@ class View:
     @classmethod
     def of(
         cls, subject: Subject, shown: Iterable[Paths] = (), axes: Axes = None, flat: bool = False
-    ) -> "View":
+    ) -> View:
         """A view of the ends, the obstacles and `shown`. `flat` projects three dimensions too."""
         problems = problems_of(subject)
         problem, groups = max(problems.values(), key=lambda p: (p.positions, p.dim)), {}
@@ -85,7 +85,7 @@ class View:
             labels = ["t", *labels]
         return cls(problem, groups, obstacles, basis, labels, low, high)
 
-    def around(self, crowds: Iterable[Paths]) -> "View":
+    def around(self, crowds: Iterable[Paths]) -> View:
         """A closer view, of the targets and of where these paths end."""
         targets = [group.ends[-1] @ self.basis for group in self.groups.values()]
         ends = [self.place(0.0, paths.x[-1]) for paths in crowds]

@@ -19,7 +19,7 @@ MOST_IN_WALLS = 0.1  # of a density; a smaller share is cut off
 WAYS_OUT = "move it, or give the obstacle a small weight so that it can be entered"
 
 
-def check_dimensions(problem: "Problem") -> None:
+def check_dimensions(problem: Problem) -> None:
     """The ends, the shapes and sigma must all describe one space."""
     dim, positions, dynamics = problem.dim, problem.positions, problem.dynamics
     as_count(dim, "the dimension", most=MAX_DIM)
@@ -51,7 +51,7 @@ def check_dimensions(problem: "Problem") -> None:
 
 @seeded(0)
 @torch.no_grad()
-def check_problem(problem: "Problem") -> None:
+def check_problem(problem: Problem) -> None:
     """Try the functions at every end, the ends on the walls, and the control on every direction."""
     try:
         for end in problem.marginals:
@@ -76,7 +76,7 @@ def check_problem(problem: "Problem") -> None:
         )
 
 
-def name_blocked(problem: "Problem", t: float, points: Tensor, name: str) -> str | None:
+def name_blocked(problem: Problem, t: float, points: Tensor, name: str) -> str | None:
     """Words for the first of the points (n, d) that is inside a wall, if any is."""
     rows = problem.blocked(t, points).nonzero()[:, 0].tolist()
     if not rows:
@@ -85,7 +85,7 @@ def name_blocked(problem: "Problem", t: float, points: Tensor, name: str) -> str
     return f"{name_row(points, rows[0], name)} lies inside a wall or outside the map{others}"
 
 
-def _check_end(problem: "Problem", end: Constraint) -> None:
+def _check_end(problem: Problem, end: Constraint) -> None:
     t, marginal, name = end.time, end.marginal, end.name
     points = marginal.sample(512)
     if not points.isfinite().all():

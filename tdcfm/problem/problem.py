@@ -58,7 +58,7 @@ class Problem:
         check_problem(self)
 
     @classmethod
-    def restored(cls, **fields: Any) -> "Problem":
+    def restored(cls, **fields: Any) -> Problem:
         """A problem whose marginals were tried on its costs and walls when it was first stated."""
         problem = cls.__new__(cls)
         settle(problem, **fields)
@@ -280,17 +280,17 @@ class Problem:
                 times=[self.horizon],
             )[0]
 
-    def changed(self, **fields: Any) -> "Problem":
+    def changed(self, **fields: Any) -> Problem:
         """A copy with other fields, which are taken on trust."""
         return Problem.restored(**{name: getattr(self, name) for name in _FIELDS} | fields)
 
-    def pinned(self, marginals: Sequence[Marginal]) -> "Problem":
+    def pinned(self, marginals: Sequence[Marginal]) -> Problem:
         """With these laws of the whole state in place of the `constraints`."""
         source, *between, target = marginals
         waypoints = dict(zip(self.waypoints or (), between, strict=True))
         return self.changed(source=source, target=target, waypoints=waypoints)
 
-    def reversed(self) -> "Problem":
+    def reversed(self) -> Problem:
         """The journey from target to source, on the clock s = horizon - t."""
         if not self.constraints[-1].is_hard:
             raise ValueError("a free target cannot be a source; solve, and reverse the solution")
@@ -300,7 +300,7 @@ class Problem:
         )
 
     @cached_property
-    def legs(self) -> tuple["Problem", ...]:
+    def legs(self) -> tuple[Problem, ...]:
         """The problems between each constraint and the next, each on a clock that starts at 0.
 
         The state is Markov, so where the problem `is_pinned` the legs are independent.
@@ -309,7 +309,7 @@ class Problem:
             return (self,)
         return tuple(self._leg(start, end) for start, end in pairwise(self.constraints))
 
-    def _leg(self, start: Constraint, end: Constraint) -> "Problem":
+    def _leg(self, start: Constraint, end: Constraint) -> Problem:
         span, steps = end.time - start.time, self.steps
         if steps:
             first, last = (round(steps * each.time / self.horizon) for each in (start, end))
@@ -320,7 +320,7 @@ class Problem:
         settle(leg, constraints=(start._replace(time=0.0), end._replace(time=span)))
         return leg
 
-    def _mirrored(self, times: list[float], **fields: Any) -> "Problem":
+    def _mirrored(self, times: list[float], **fields: Any) -> Problem:
         """With other `fields`, after reflecting the clock as s = time - t for each of `times`."""
         interaction, dynamics, others = self.interaction, self.dynamics, self.others
         for time in times:

@@ -26,7 +26,7 @@ class Clock:
     mixing: Tensor | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, noise: Callable[[float], float], horizon: float, steps: int) -> "Clock":
+    def of(cls, noise: Callable[[float], float], horizon: float, steps: int) -> Clock:
         """Integrate a noise schedule by the midpoint rule, at no fewer than 200 points."""
         parts = -(-200 // steps)
         h = horizon / (steps * parts)
@@ -38,7 +38,7 @@ class Clock:
         return cls(horizon, tuple(sum(squares[k * parts : (k + 1) * parts]) for k in range(steps)))
 
     @classmethod
-    def joined(cls, clocks: Sequence["Clock"], times: Sequence[float]) -> "Clock":
+    def joined(cls, clocks: Sequence[Clock], times: Sequence[float]) -> Clock:
         """The clocks end to end. Each runs from one of `times` to the next."""
         pairs = zip(clocks, times, strict=False)
         instants = (*(start + t for clock, start in pairs for t in clock.times[:-1]), times[-1])
@@ -85,7 +85,7 @@ class Clock:
         """Vectors (..., d) in the noise's own coordinates (..., r): M⁺ v."""
         return vectors if self.mixing is None else vectors @ self._unmixing.to(vectors)
 
-    def reversed(self) -> "Clock":
+    def reversed(self) -> Clock:
         """The same steps, last first."""
         instants = self.instants and tuple(self.horizon - t for t in self.instants[::-1])
         return replace(self, variance=self.variance[::-1], instants=instants)

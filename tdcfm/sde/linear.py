@@ -20,7 +20,7 @@ class AffineDrift(NamedTuple):
     @classmethod
     def fit(
         cls, drift: Callable[[float, Tensor], Tensor], horizon: float, x: Tensor, mixing: Tensor
-    ) -> "AffineDrift":
+    ) -> AffineDrift:
         """By least squares at points (n, d). Where f is not affine, only the part that no noise
         of `mixing` (d, r) drives is kept: Girsanov's theorem can weigh paths by the rest.
         """

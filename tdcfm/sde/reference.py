@@ -21,7 +21,7 @@ class Transition(NamedTuple):
         """What the noise must have done, between points (p, d, n)."""
         return later - torch.baddbmm(self.shift, self.carry, x)
 
-    def to(self, like: Tensor) -> "Transition":
+    def to(self, like: Tensor) -> Transition:
         return Transition(*(table.to(like) for table in self))
 
 
@@ -57,7 +57,7 @@ class LinearReference:
         self._responses = torch.cat([zero[None], (self._carries[:-1] @ response).cumsum(0)])
         self._noises = self._carries[:-1] @ (carry @ noise[:dim, dim:]) @ self._carries[:-1].mT
 
-    def reversed(self) -> "LinearReference":
+    def reversed(self) -> LinearReference:
         """On the clock s = horizon - t."""
         back = self.drift._replace(matrix=-self.drift.matrix, offset=-self.drift.offset)
         return LinearReference(back, self.clock.reversed())

@@ -31,7 +31,7 @@ USUAL_PATHS, FEWEST_PATHS, USUAL_NUMBERS = 4096, 64, 2**25
 EDGE = 0.02  # of sigma √horizon: the kernel's width, where the density on an edge is estimated
 
 
-def optimal_cost(solution: "Solution", n: int | None, seed: int) -> Tensor:
+def optimal_cost(solution: Solution, n: int | None, seed: int) -> Tensor:
     """E ∫ (½|Z|² + F) dt, and what is paid at free ends, along n fresh paths."""
     problem, clock, drifts = solution.problem, solution.clock, []
     times = clock.times

@@ -28,7 +28,7 @@ class Equilibrium(Mapping[str, Solution]):
     solutions: Mapping[str, Solution]
 
     @classmethod
-    def of(cls, game: Game, solutions: Mapping[str, Solution], seed: int) -> "Equilibrium":
+    def of(cls, game: Game, solutions: Mapping[str, Solution], seed: int) -> Equilibrium:
         """From solutions with `Legs`, whatever crowds their solver assumed."""
         named = frozenset().union(*(problem.reacts_to - {name} for name, problem in game.items()))
         crowds = {name: timeline(solutions[name], seed) for name in named}

@@ -32,7 +32,7 @@ class Legs(Policy):
     """
 
     problem: Problem
-    solutions: tuple["Solution", ...]
+    solutions: tuple[Solution, ...]
     differentiable = True
     takes_times = True
 
@@ -45,12 +45,12 @@ class Legs(Policy):
     def device(self) -> torch.device:
         return self.solutions[0].policy.device
 
-    def to(self, device: torch.device | str) -> "Legs":
+    def to(self, device: torch.device | str) -> Legs:
         moved = (replace(leg, policy=leg.policy.to(device)) for leg in self.solutions)
         return replace(self, solutions=tuple(moved))
 
     @cached_property
-    def reversals(self) -> tuple["Solution", ...]:
+    def reversals(self) -> tuple[Solution, ...]:
         """Each leg's solution from its end to its start."""
         return tuple(leg.reversed() for leg in self.solutions)
 
@@ -97,7 +97,7 @@ class Legs(Policy):
 
     @cached_property
     def _levels(self) -> list[float]:
-        def jump(before: "Solution", after: "Solution") -> float:
+        def jump(before: Solution, after: Solution) -> float:
             with seeded(0):
                 x = after.problem.draw(after.problem.constraints[0], LEVELLING_POINTS)
             return float((before.value(before.problem.horizon, x) - after.value(0.0, x)).mean())

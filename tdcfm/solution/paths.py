@@ -27,7 +27,7 @@ class Paths:
     groups: Mapping[str, int] = field(default_factory=dict)
 
     @staticmethod
-    def joined(groups: Mapping[str, "Paths"]) -> "Paths":
+    def joined(groups: Mapping[str, Paths]) -> Paths:
         """The paths of several groups as one. They need the same times and coordinates."""
         (name, first), *others = groups.items()
         for other, paths in others:
@@ -41,7 +41,7 @@ class Paths:
         sizes = {name: paths.x.shape[1] for name, paths in groups.items()}
         return Paths(first.t, x, has_velocities=first.has_velocities, groups=sizes)
 
-    def by_group(self) -> dict[str, "Paths"]:
+    def by_group(self) -> dict[str, Paths]:
         """The paths of each group. Agents of no group have the empty name."""
         sizes = self.groups or {"": self.x.shape[1]}
         parts = zip(sizes, self.x.split(list(sizes.values()), 1), strict=True)

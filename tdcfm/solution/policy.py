@@ -31,7 +31,7 @@ class Policy(ABC):
     @abstractmethod
     def device(self) -> torch.device: ...
 
-    def to(self, device: torch.device | str) -> "Policy":
+    def to(self, device: torch.device | str) -> Policy:
         """This policy on another device."""
         raise NotImplementedError(f"a {type(self).__name__} cannot change its device")
 

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 KIND = "solution"
 
 
-def save(solution: "Solution", path: str | PathLike[str], overwrite: bool = False) -> None:
+def save(solution: Solution, path: str | PathLike[str], overwrite: bool = False) -> None:
     """Write `solution` atomically. Of the user's code, only its place in the problem is kept."""
     tree, given = _contents(solution, "")
     storage.write(path, tree, KIND, given, overwrite)
 
 
 def save_groups(
-    solutions: Mapping[str, "Solution"], path: str | PathLike[str], overwrite: bool = False
+    solutions: Mapping[str, Solution], path: str | PathLike[str], overwrite: bool = False
 ) -> None:
     """The same for the solutions of a game."""
     trees, given = {}, dict[str, object]()
@@ -33,7 +33,7 @@ def save_groups(
     storage.write(path, {"groups": trees}, KIND, given, overwrite)
 
 
-def _contents(solution: "Solution", group: str) -> tuple[dict[str, Any], dict[str, object]]:
+def _contents(solution: Solution, group: str) -> tuple[dict[str, Any], dict[str, object]]:
     """The tree to write, and the user's code in it."""
     forward = solution.reversed() if solution.backward else solution
     given = user_code(forward.problem, group)

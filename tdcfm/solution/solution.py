@@ -53,7 +53,7 @@ class Solution:
         return f"<Solution by {self.solver}: {self.problem.dim}-D, {self.steps} steps>"
 
     @property
-    def legs(self) -> tuple["Solution", ...]:
+    def legs(self) -> tuple[Solution, ...]:
         """The solutions between each waypoint and the next, each on a clock that starts at 0.
 
         Each joins two `marginals`. With no waypoints and no free end, this solution alone.
@@ -95,7 +95,7 @@ class Solution:
         """The frozen crowd that agents react to at time t, if they do."""
         return self.policy.population(self.problem.horizon - t if self.backward else t)
 
-    def reversed(self) -> "Solution":
+    def reversed(self) -> Solution:
         """The solution from target to source, on its own clock s = T - t."""
         kept = (self.policy, self.steps, self.solver, self.history, self.diagnostics)
         if self.backward and isinstance(self.policy, Legs):

@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+from annotationlib import Format
 from typing import Any
 
 import numpy as np
@@ -87,10 +88,15 @@ def checked_output(output: Any, shape: tuple[int, ...], like: Tensor, name: str)
     return result
 
 
+def signature_of(function: Any) -> inspect.Signature:
+    """With its annotations left as text: they may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.STRING)
+
+
 def check_arguments(function: Any, arguments: str, name: str) -> None:
     """Raise a ValueError unless `function` can be called with these, such as "t, x"."""
     try:
-        inspect.signature(function).bind(*arguments.split(", "))
+        signature_of(function).bind(*arguments.split(", "))
     except TypeError as error:
         raise ValueError(f"{name} must be a function of ({arguments}): {error}") from None
     except ValueError:  # a built-in function, which does not say what it takes

@@ -1,12 +1,11 @@
 """What differs between a processor and an accelerator."""
 
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-Value = TypeVar("Value")
 Device = torch.device | str
 
 ACCELERATOR_PARTS = 32  # of a processor's, that an accelerator takes at once
@@ -20,7 +19,7 @@ def at_once(count: int, like: Tensor) -> int:
     return count if like.device.type == "cpu" else ACCELERATOR_PARTS * count
 
 
-def moved(value: Value, device: Device) -> Value:
+def moved[Value](value: Value, device: Device) -> Value:
     """A tensor, or a tuple or dataclass of them at any depth, on that device."""
     found: Any = value
     if isinstance(value, Tensor):

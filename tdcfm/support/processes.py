@@ -19,7 +19,7 @@ class ProcessGroup:
     size: int = 1
 
     @classmethod
-    def current(cls) -> "ProcessGroup":
+    def current(cls) -> ProcessGroup:
         """Join the process group if `torchrun` started several processes."""
         if not dist.is_available():
             return cls()

@@ -2,16 +2,15 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 Time = float | Tensor
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def batched(function: Function) -> Function:
+def batched[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a cost or a drift as taking times (b,) with points (b, m, d), as well as a float.
 
     The mark is on the function, so a subclass that overrides it is given floats again.

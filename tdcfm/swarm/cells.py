@@ -32,7 +32,7 @@ class CellGraph(Graph):
     radius: float
 
     @classmethod
-    def of(cls, walls: Walls, radius: float) -> "CellGraph | None":
+    def of(cls, walls: Walls, radius: float) -> CellGraph | None:
         """The graph of the occupancy map among `walls`, if there is one with cells that large."""
         maps = (shape for shape in walls.parts if isinstance(shape, OccupancyMap))
         grid = next((grid for grid in maps if grid.resolution >= 2 * WALL_ROOM * radius), None)
@@ -73,7 +73,7 @@ class CellGraph(Graph):
             order, lengths[rows] = self.matched(first[rows], last[rows])
             assigned[rows] = last[rows][order]
         for row in np.flatnonzero(np.isinf(lengths))[:1]:
-            raise no_way(row, starts, roster, self.radius)
+            raise no_way(int(row), starts, roster, self.radius)
         if roster.groups.any():
             frames = self._closed_up(lacam(self, first, assigned, roster.groups, rng, tell))
         else:

@@ -28,7 +28,7 @@ class Pairs(NamedTuple):
     normal: Array
 
     @classmethod
-    def among(cls, x: Array, within: float) -> "Pairs":
+    def among(cls, x: Array, within: float) -> Pairs:
         """Find the centres (n, d) that are `within` that distance of each other."""
         i, j = close_pairs(x, within)
         offset = x.take(i, 0) - x.take(j, 0)

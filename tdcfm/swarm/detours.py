@@ -22,7 +22,7 @@ class _Lattice(Graph):
     cell: float
 
     @classmethod
-    def draw(cls, walls: Walls, low: Array, high: Array, radius: float) -> "_Lattice":
+    def draw(cls, walls: Walls, low: Array, high: Array, radius: float) -> _Lattice:
         cell = max(radius, float(np.prod(high - low) / _MOST_NODES) ** (1 / len(low)))
         axes = [np.arange(a, b + cell, cell) for a, b in zip(low, high, strict=True)]
         nodes = np.stack(np.meshgrid(*axes), -1).reshape(-1, len(low))

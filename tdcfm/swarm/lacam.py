@@ -23,7 +23,7 @@ class _State:
     nodes: list[int]
     goals: list[int]  # the number of each body's goal
     waited: list[float]  # steps since each was last on its goal, which is its priority
-    before: "_State | None" = None
+    before: _State | None = None
     untried: deque[list[int]] = field(default_factory=lambda: deque([[]]))  # the first ones' moves
 
 

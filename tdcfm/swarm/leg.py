@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import PPoly
@@ -30,8 +30,6 @@ _CAUTIONS = (1, 2, 3, 4)  # of each march, towards moving obstacles
 _STRIDES_A_PIECE = 3  # a piece of spline can round one corner, and a cell is about three radii
 _SAMPLED, _DRAFTED = 0.25, 0.5  # shares of a smooth leg's work
 _FEW = 256  # bodies, for each of which a search for the shortest way is affordable
-
-Result = TypeVar("Result")
 
 
 class _Guess(NamedTuple):
@@ -88,7 +86,7 @@ class Leg:
         """Safe curves from rest to rest, in that many `pieces` if those are enough."""
         return self._first(self._attempts(pieces))
 
-    def _first(self, attempts: Iterator[Callable[[], Result]]) -> Result:
+    def _first[Result](self, attempts: Iterator[Callable[[], Result]]) -> Result:
         for attempt in attempts:
             try:
                 return attempt()

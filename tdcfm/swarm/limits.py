@@ -21,7 +21,7 @@ class SafetyLimits:
     @classmethod
     def checked(
         cls, dim: int, radius: Any, speed: Any, acceleration: Any, downwash: Any, floor: Any
-    ) -> "SafetyLimits":
+    ) -> SafetyLimits:
         """The limits that a user gave for `dim` dimensions, where None is no limit."""
         limits = cls(
             as_positive(radius, "radius"),

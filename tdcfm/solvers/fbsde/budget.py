@@ -49,8 +49,8 @@ class Budget:
 
     @classmethod
     def first(
-        cls, solver: "FBSDESolver", problem: Problem, steps: int, components: int, guessed: bool
-    ) -> "Budget":
+        cls, solver: FBSDESolver, problem: Problem, steps: int, components: int, guessed: bool
+    ) -> Budget:
         """For ends of so many mixture `components`; `guessed` if a bridge is the first guess."""
         components, swapping = min(components, MOST_COMPONENTS), problem.positions <= SWAPPING_DIMS
         # Errors add in quadrature over the components. A crowd's field has its own, and the longer
@@ -80,7 +80,7 @@ class Budget:
             updates=solver.updates or round(effort * UPDATES),
         )
 
-    def given_pairs(self, solver: "FBSDESolver") -> "Budget":
+    def given_pairs(self, solver: FBSDESolver) -> Budget:
         """Where the first pairs are already right, the bridges need not find them."""
         pairs = solver.pairs or max(min(self.pairs, POINTS // FEWEST_STEPS), self.pairs // 2)
         sizes = {"pairs": pairs, "paths": _paths_for(solver, pairs), "rounds": solver.rounds or 1}
@@ -95,7 +95,7 @@ class Budget:
         """Whether its paths half fill their memory. An attempt then takes about a minute."""
         return 2 * self.pairs > _most_pairs(problem, self.training_steps)
 
-    def after(self, gap: Gap, solver: "FBSDESolver", problem: Problem) -> "Budget":
+    def after(self, gap: Gap, solver: FBSDESolver, problem: Problem) -> Budget:
         """The next attempt's, with more for whatever caused most of this one's gap."""
         cause, steps = gap._fields[gap.index(max(gap))], self.steps
         if cause == "clock" and problem.steps is None:
@@ -119,7 +119,7 @@ class Budget:
         )
 
 
-def _paths_for(solver: "FBSDESolver", pairs: int) -> int:
+def _paths_for(solver: FBSDESolver, pairs: int) -> int:
     return solver.paths or max(pairs // 10, 32)
 
 

@@ -43,7 +43,7 @@ STEPS = 24  # of a leg, unless its walls or its drift need more
 
 @torch.no_grad()
 def solve_coupled(
-    solver: "FBSDESolver", groups: Mapping[str, Problem], run: Run
+    solver: FBSDESolver, groups: Mapping[str, Problem], run: Run
 ) -> dict[str, Solution]:
     """A solution for each group."""
     began = time.perf_counter()
@@ -70,7 +70,7 @@ def solve_coupled(
 
 
 def _joint_law(
-    solver: "FBSDESolver", groups: Mapping[str, Problem]
+    solver: FBSDESolver, groups: Mapping[str, Problem]
 ) -> tuple[dict[str, Tensor], dict[str, Timeline]]:
     """Each group's states (constraints, n, d), and the crowds that others react to."""
     effort, named = solver.effort, frozenset().union(*(p.reacts_to for p in groups.values()))
@@ -108,7 +108,7 @@ def _settle(chains: Mapping[str, Journeys], named: frozenset[str], effort: float
                 journeys.sweep(sweep, crowds)
             if (sweep + 1) % SPELL == 0:
                 now = [journeys.summary() for journeys in chains.values()]
-                if before and sweep + 1 >= least and all(map(_is_steady, before, now)):
+                if before and sweep + 1 >= least and all(map(_is_steady, before, now, strict=True)):
                     break
                 before = now
         if not any(levels for journeys in chains.values() for levels in journeys.levels):

@@ -35,7 +35,7 @@ def fit_frame(
     for obstacle in problem.obstacles:
         distance, normal = obstacle.distance_and_normal(times, paths[:, :256].contiguous())
         normals.append(normal[distance.abs() <= distance.abs().quantile(0.1)])
-    first, last = map(_labels, problem.constraints, structures, (paths[0], paths[-1]))
+    first, last = map(_labels, problem.constraints, structures, (paths[0], paths[-1]), strict=True)
     walls = torch.cat(normals) if normals else None
     return Frame.fit(
         paths, problem.clock(steps), *context_of(problem), walls, (first, last), screen

@@ -40,7 +40,7 @@ class Learner:
 
     def __init__(
         self,
-        solver: "FBSDESolver",
+        solver: FBSDESolver,
         budget: Budget,
         scene: Scene,
         frame: Frame,
@@ -158,12 +158,12 @@ class Learner:
     @classmethod
     def restored(
         cls,
-        solver: "FBSDESolver",
+        solver: FBSDESolver,
         problem: Problem,
         processes: ProcessGroup,
         device: torch.device,
         state: dict[str, Any],
-    ) -> "Learner":
+    ) -> Learner:
         """A learner that carries on from a saved `state`."""
         budget, frame, crowd = Budget(**state["budget"]), state["frame"].to(device), state["crowd"]
         crowd = None if crowd is None else crowd.to(device)

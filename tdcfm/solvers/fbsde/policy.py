@@ -52,7 +52,7 @@ class NeuralPolicy(Policy):
     def device(self) -> torch.device:
         return self.net.frame.center.device
 
-    def to(self, device: torch.device | str) -> "NeuralPolicy":
+    def to(self, device: torch.device | str) -> NeuralPolicy:
         with seeded(0):
             net = type(self.net)(**self.net.arguments | {"frame": self.net.frame.to(device)})
         net.to(device, self.dtype).requires_grad_(False).load_state_dict(self.net.state_dict())

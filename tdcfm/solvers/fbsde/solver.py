@@ -114,7 +114,7 @@ class FBSDESolver(Solver):
         )
 
     @classmethod
-    def paper(cls, **changes: Any) -> "FBSDESolver":
+    def paper(cls, **changes: Any) -> FBSDESolver:
         """The paper read literally: straight lines, a separate flow net, critics of 2 x 64, and
         20 stages of 250 paths a direction and 1,000 updates. `changes` replace settings.
         """

@@ -30,7 +30,7 @@ class Assessment(NamedTuple):
     miss: float
 
     @classmethod
-    def of(cls, solution: Solution, target: Structure, processes: ProcessGroup) -> "Assessment":
+    def of(cls, solution: Solution, target: Structure, processes: ProcessGroup) -> Assessment:
         """By a trial of half a report's size in each process, and their mean."""
         problem, seed = solution.problem, int(torch.randint(2**62, ()))
         starts = problem.draw(problem.constraints[0], usual_paths(solution) // 2)
@@ -44,7 +44,7 @@ class Assessment(NamedTuple):
         return cls(Gap(*figures[:-3]), *figures[-3:])
 
     @classmethod
-    def from_figures(cls, figures: dict[str, float]) -> "Assessment":
+    def from_figures(cls, figures: dict[str, float]) -> Assessment:
         """Read a row of the history."""
         gap = Gap(*(figures[f"gap_{cause}"] for cause in Gap._fields))
         return cls(gap, figures["gap_floor"], figures["control_cost"], figures["gap_miss"])

@@ -49,7 +49,7 @@ class Training:
     learner: Learner
 
     def __init__(
-        self, solver: "FBSDESolver", problem: Problem, run: Run, pairs: Tensor | None = None
+        self, solver: FBSDESolver, problem: Problem, run: Run, pairs: Tensor | None = None
     ) -> None:
         self.solver, self.stated, self.run = solver, problem, run
         self.processes, self.started = ProcessGroup.current(), time.perf_counter()
@@ -96,7 +96,7 @@ class Training:
         diagnostics, saved = {}, self.checkpoint.read()
         try:
             self._work(saved)
-        except (Diverged, RunawayPaths):
+        except Diverged, RunawayPaths:
             diagnostics = {} if self.best else {"diverged": 1.0}
         seconds = torch.tensor(
             [time.perf_counter() - self.started], dtype=torch.float64, device="cpu"

@@ -25,7 +25,7 @@ class AtomPotential:
     visible: Tensor
 
     @classmethod
-    def of(cls, atoms: Atoms, reader: Reader, is_target: bool) -> "AtomPotential":
+    def of(cls, atoms: Atoms, reader: Reader, is_target: bool) -> AtomPotential:
         chain, points = reader.bridge.chain, atoms.points.numpy()
         domain, count = chain.domain, len(points)
         other = ("y_hat", chain.layout.steps, 1.0) if is_target else ("y", 0, 1.0)

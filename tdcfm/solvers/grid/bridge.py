@@ -36,7 +36,7 @@ class Bridge:
     @classmethod
     def of(
         cls, chain: Chain, start: Array, field: Array | None, end: Array | None = None
-    ) -> "Bridge":
+    ) -> Bridge:
         """The extended bridge. By default Y ends as log p_T - Y-hat, so that the target is met."""
         bridge = cls(chain, field, extend=True)
         bridge.carry_forward(start)

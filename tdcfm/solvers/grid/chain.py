@@ -62,7 +62,7 @@ class Chain:
         """The log masses of the source and the target."""
         return log_masses(self.domain, self.layout.blurred_ends)
 
-    def wary(self, steps: int) -> "Chain":
+    def wary(self, steps: int) -> Chain:
         """The same chain, where being near a weighted wall costs what one of `steps` risks."""
         noise = math.sqrt(sum(self.layout.variance) / self.layout.temperature / steps)
         twin = copy.copy(self)

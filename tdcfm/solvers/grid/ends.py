@@ -36,7 +36,7 @@ class PointCloud:
     weights: Array
 
     @classmethod
-    def of(cls, problem: Problem, end: Constraint, n: int = _DRAWS) -> "PointCloud":
+    def of(cls, problem: Problem, end: Constraint, n: int = _DRAWS) -> PointCloud:
         """An end's own points, or n of its draws, less those in a wall. Always the same ones."""
         if isinstance(end.marginal, Samples) and not end.marginal.bandwidth:
             points, weights = end.marginal.points, end.marginal.shares.numpy()
@@ -54,7 +54,7 @@ class PointCloud:
     def is_atomic(self) -> bool:
         return self.end.atoms is not None
 
-    def only(self, kept: Array) -> "PointCloud":
+    def only(self, kept: Array) -> PointCloud:
         return replace(self, points=self.points[kept], weights=self.weights[kept])
 
     def quantiles(self, levels: Array) -> Array:

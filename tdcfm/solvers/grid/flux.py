@@ -25,7 +25,7 @@ class Flux:
     duration: float
 
     @classmethod
-    def of(cls, bridge: Bridge, k: int) -> "Flux":
+    def of(cls, bridge: Bridge, k: int) -> Flux:
         mesh, times = bridge.chain.mesh, bridge.chain.layout.times
         logs = [log.reshape(mesh.shape) for log in bridge.log_masses_within(k)]
         peak = float(logs[0].max())

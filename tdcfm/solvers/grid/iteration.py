@@ -120,7 +120,7 @@ def settle(
         damping = damping or 1 / (1.5 + scale)
         if mixer.recovers(unsettled + missed):
             damping /= 2
-        ys, residuals = zip(*map(_next_y, bridges, guesses), strict=True)
+        ys, residuals = zip(*map(_next_y, bridges, guesses, strict=True), strict=True)
         fields = [pull.field + damping * pull.change for pull in pulls.values()]
         residuals += tuple(pull.probes * damping for pull in pulls.values())
         mixed = mixer.next([*ys, *fields], np.concatenate(residuals))
@@ -144,7 +144,7 @@ class _Pull(NamedTuple):
     scale: float
 
     @classmethod
-    def on(cls, bridge: Bridge, bridges: Sequence[Bridge]) -> "_Pull":
+    def on(cls, bridge: Bridge, bridges: Sequence[Bridge]) -> _Pull:
         chain, field = bridge.chain, bridge.field
         assert field is not None
 

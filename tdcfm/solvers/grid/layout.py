@@ -70,14 +70,14 @@ class Layout:
         k = math.floor(place + 1e-4)
         return [(k, 1.0)] if place - k < 1e-4 else [(k, k + 1 - place), (k + 1, place - k)]
 
-    def hotter(self) -> "Layout":
+    def hotter(self) -> Layout:
         """The same nodes and instants, with twice the noise."""
         variance = tuple(4 * v for v in self.variance)
         return replace(
             self, variance=variance, pace=self.pace / 4, temperature=4 * self.temperature
         )
 
-    def coarser(self, mesh: Mesh, hotter: bool) -> "Layout":
+    def coarser(self, mesh: Mesh, hotter: bool) -> Layout:
         """On a `mesh` of twice the spacing, with twice the noise or else a quarter of the steps."""
         if hotter:
             return replace(self.hotter(), mesh=mesh)

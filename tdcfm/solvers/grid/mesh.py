@@ -31,7 +31,7 @@ class Mesh:
     shape: tuple[int, ...]
 
     @classmethod
-    def over(cls, low: Array, high: Array, spacing: float) -> "Mesh":
+    def over(cls, low: Array, high: Array, spacing: float) -> Mesh:
         """The smallest mesh that covers a box and shares its centre."""
         cells = np.maximum(np.ceil((high - low) / spacing - 1e-6), 2)
         first = (low + high - cells * spacing) / 2

@@ -55,7 +55,7 @@ class GridPolicy(Policy):
     def device(self) -> torch.device:
         return torch.device(self.place)
 
-    def to(self, device: torch.device | str) -> "GridPolicy":
+    def to(self, device: torch.device | str) -> GridPolicy:
         return replace(self, place=str(device))
 
     @cached_property

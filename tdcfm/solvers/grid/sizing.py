@@ -160,7 +160,7 @@ def ladder(layouts: list[Layout], surveys: list[Survey]) -> list[list[Layout]]:
     rungs, half_width = [layouts], min(survey.half_width for survey in surveys)
 
     def any_leg(test: Callable[[Layout, Survey], bool]) -> bool:
-        return any(map(test, rungs[0], surveys))
+        return any(map(test, rungs[0], surveys, strict=True))
 
     def coarsen(hotter: bool) -> None:
         mesh = rungs[0][0].mesh

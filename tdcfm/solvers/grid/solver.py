@@ -117,7 +117,7 @@ class GridSolver(Solver):
             legs.append(Solution(policy.problem, policy, policy.steps, "GridSolver", *records))
         return found
 
-    def _climb(self, legs: list[_Leg], meter: "_Meter") -> tuple[list[Bridge], list[int]]:
+    def _climb(self, legs: list[_Leg], meter: _Meter) -> tuple[list[Bridge], list[int]]:
         """Solve from the coarsest mesh to the finest; start again if the crowd needs more space."""
         bridges = None
         for _ in range(_MOST_GROWTHS):
@@ -136,7 +136,11 @@ class GridSolver(Solver):
                         raise
                     continue  # a coarse mesh may close a door
                 if not is_hot and max(bridge.miss for bridge in bridges) < _DIVERGED:
-                    wider = [*map(refinement.outgrown, bridges, (leg.survey for leg in legs))]
+                    wider = [
+                        *map(
+                            refinement.outgrown, bridges, (leg.survey for leg in legs), strict=True
+                        )
+                    ]
                     if any(wider):
                         pairs = zip(legs, wider, strict=True)
                         legs = [leg._replace(survey=new or leg.survey) for leg, new in pairs]
@@ -160,7 +164,7 @@ class GridSolver(Solver):
             mesh = Mesh.over(low, high, spacing)
             steps = [sizing.clock_steps(leg.problem, leg.survey, spacing) for leg in legs]
             layouts = self._layouts(legs, mesh, steps)
-            needed = sum(map(sizing.gigabytes, (leg.problem for leg in legs), layouts))
+            needed = sum(map(sizing.gigabytes, (leg.problem for leg in legs), layouts, strict=True))
             if needed > self.memory:
                 raise ValueError(
                     f"a grid of {' x '.join(map(str, mesh.shape))} nodes, {spacing:.3g} apart, at "
@@ -262,7 +266,7 @@ def _solve_on(
     chains: list[Chain], earlier: list[Bridge] | None, tolerance: float, tell: Tell
 ) -> list[Bridge]:
     before: Sequence[Bridge | None] = earlier or [None] * len(chains)
-    guesses = list(map(refinement.first_guess, chains, before))
+    guesses = list(map(refinement.first_guess, chains, before, strict=True))
     if chains[1:] or chains[0].reacts or not chains[0].problem.is_pinned:
         return iteration.settle(chains, guesses, tolerance, tell)
     return [refinement.balanced(chains[0], guesses[0], before[0], tolerance, tell)]

@@ -35,7 +35,7 @@ class LinearMap:
         return gradient * matrix if matrix.ndim == 1 else gradient @ matrix
 
     @cached_property
-    def inverse(self) -> "LinearMap":
+    def inverse(self) -> LinearMap:
         return LinearMap(1 / self.matrix if self.matrix.ndim == 1 else self.matrix.inverse())
 
     @cached_property

@@ -30,7 +30,7 @@ class MappedPolicy(Policy):
     def device(self) -> torch.device:
         return self.policy.device
 
-    def to(self, device: torch.device | str) -> "MappedPolicy":
+    def to(self, device: torch.device | str) -> MappedPolicy:
         return replace(self, policy=self.policy.to(device))
 
     def check_starts(self, x: Tensor, backward: bool) -> None:
