@@ -15,7 +15,7 @@ NEWEST_PYTHON ?= python3.15
 test: export OMP_NUM_THREADS = 1
 test: export OPENBLAS_NUM_THREADS = 1
 test: $(VENV)/.dev
-	$(MAKE) -j 2 docs examples lint
+	$(MAKE) -j 2 lint docs examples
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.dev

@@ -76,7 +76,9 @@ class Roadmap:
             routes += found
             passed = nodes[np.unique(np.concatenate(found)).tolist()]
             used = _gaps(nodes, passed).amin(1).cpu().numpy()
-            costs = costs * (1 + np.exp(-used[self.edges[0]] / (0.05 * self.travel.journey)))
+            apart = used[self.edges[0]] / (0.05 * self.travel.journey)
+            surcharge = np.exp(-apart)
+            costs = costs * (1 + surcharge)
         longest = max(map(len, routes))
         padded = [way + way[-1:] * (longest - len(way)) for way in routes]
         corners = nodes[torch.tensor(padded, device=nodes.device).T]

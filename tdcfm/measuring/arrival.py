@@ -83,7 +83,8 @@ class _Cells:
         centres, gaps = y[:1], np.square(y - y[0]).sum(1)
         while len(centres) < min(96, len(y) // FEWEST) and gaps.max() > 1:
             centres = np.vstack([centres, y[random.choice(len(y), p=gaps / gaps.sum())]])
-            gaps = np.minimum(gaps, _squared_distances(y, centres[-1:])[:, 0])
+            to_newest = _squared_distances(y, centres[-1:])[:, 0]
+            gaps = np.minimum(gaps, to_newest)
         for _ in range(4):
             members = np.eye(len(centres))[_squared_distances(y, centres).argmin(1)]
             members = members[:, members.any(0)]
@@ -203,7 +204,8 @@ def _line_misses(
         return
 
     in_x, in_y, mass = match_quantiles(n, m)
-    shift = np.abs(x[:, in_x] - y[:, in_y]) @ mass / spread
+    gaps = x[:, in_x] - y[:, in_y]
+    shift = abs(gaps) @ mass / spread
     if shift.max() > math.hypot(slack * SHIFT_TOLERANCE, 1.2 * sampling):
         worst = shift.argmax()
         yield f"{who} is displaced by {shift[worst]:.2g} standard deviations {where(worst)}"

@@ -88,7 +88,8 @@ class Mesh:
         """The nodes round points (n, dim), and their multilinear weights: both (2**dim, n)."""
         nodes, weights = [np.zeros(len(x), np.intp)], [np.ones(len(x))]
         for axis, (count, stride) in enumerate(zip(self.shape, self.strides, strict=True)):
-            place = np.fmin(np.fmax((x[:, axis] - self.low[axis]) / self.spacing, 0), count - 1)
+            place = (x[:, axis] - self.low[axis]) / self.spacing
+            place = np.fmin(np.fmax(place, 0), count - 1)
             cell = np.minimum(place.astype(np.intp), count - 2)
             share, offset = place - cell, cell * stride
             nodes = [n + o for n, o in itertools.product(nodes, (offset, offset + stride))]
@@ -97,7 +98,8 @@ class Mesh:
 
     def closest(self, x: Array) -> Array:
         """The node that is closest to each of points (n, dim)."""
-        place = np.fmin(np.fmax((x - self.low) / self.spacing + 0.5, 0), self.shape).astype(np.intp)
+        cells = (x - self.low) / self.spacing + 0.5
+        place = np.fmin(np.fmax(cells, 0), self.shape).astype(np.intp)
         return np.ravel_multi_index(tuple(place.T), self.shape, mode="clip")
 
     def gradient(self, field: Array) -> Array:

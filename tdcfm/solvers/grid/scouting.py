@@ -55,7 +55,8 @@ def scout(problem: Problem, starts: PointCloud, variance: float) -> list[PointCl
         counted |= starts.is_given
         scouts, shares, lengths = _scouts(domain, x[counted[parts]])
         odds = gain - lengths**2 / (2 * variance)
-        straight = np.linalg.norm(domain.mesh.points.numpy() - scouts[:, None], axis=2)
+        offsets = domain.mesh.points.numpy() - scouts[:, None]
+        straight = np.linalg.norm(offsets, axis=2)
         beyond = np.isinf(lengths) & domain.open
         # A better end behind walls may have a door that this lattice is too coarse to show.
         if not (beyond & (gain - straight**2 / (2 * variance) > odds.max(1)[:, None] + 1)).any():

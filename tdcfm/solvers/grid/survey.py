@@ -166,7 +166,8 @@ def _explore(
     # A way of length L between points D apart strays at most sqrt(L^2 - D^2) / 2 from them.
     nodes, (way, nearest) = domain.mesh.points.numpy(), domain.ways(marks[1])
     (starts,) = (marks[0] & np.isfinite(way)).nonzero()
-    straight = np.linalg.norm(nodes[starts] - nodes[nearest[starts]], axis=1)
+    offsets = nodes[starts] - nodes[nearest[starts]]
+    straight = np.linalg.norm(offsets, axis=1)
     stray = np.sqrt(np.maximum((way[starts] / _OCTILE) ** 2 - straight**2, 0))[:, None] / 2
     pairs = nodes[starts], nodes[nearest[starts]]
     mesh = domain.mesh
