@@ -8,7 +8,7 @@ import torch
 import tdcfm
 from tdcfm.density.diagonal import DiagonalMixture, principal_axes
 from tdcfm.density.population import Population
-from tdcfm.density.product import fit_density
+from tdcfm.density.product import fit_density, independent_groups
 
 
 def test_only_a_direction_that_stands_out_is_turned():
@@ -73,6 +73,14 @@ def test_independent_subspaces_are_found_in_a_turned_frame():
     density = fit_density(seen)
     assert sorted(basis.shape[1] for basis in density.bases) == [1, 1, 2]
     assert (exact - density.log_prob(fresh)).mean() < 0.03
+
+
+def test_only_the_subspaces_that_depend_on_each_other_are_joined():
+    x = torch.randn(8000, 5, dtype=torch.float64)
+    x[:, 3] += x[:, 0].square()
+    joined = independent_groups(x, torch.eye(5).double().split([1, 2, 1, 1], 1))
+    axes = sorted(basis.argmax(0).tolist() for basis in joined)
+    assert axes == [[0, 3], [1, 2], [4]]
 
 
 def test_one_outlier_spoils_nothing():

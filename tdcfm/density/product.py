@@ -18,6 +18,7 @@ FULL_DIMS = 128  # up to which covariances are full
 SPLIT_DIMS = 32  # up to which independent subspaces are looked for
 MOST_COMPONENTS, COMPONENT_NUMBERS = 256, 2**18  # in one factor; in its covariances
 POINTS_PER_AXIS = 10  # in the mean component
+RESTARTS, NARROW = 3, 3  # further searches in a subspace of more dimensions than that
 BINS = 8  # along each axis, to measure dependence
 DEPENDENT = 0.015  # nats of mutual information; axes that are a degree off leak about half of that
 
@@ -99,20 +100,47 @@ def _fit(points: Tensor, counts: Tensor | None) -> EndDensity:
 
 
 def independent_subspaces(points: Tensor) -> tuple[Tensor, ...]:
-    """Orthonormal bases (d, m), by FastICA and then grouping the axes that depend on each other."""
+    """Orthonormal bases (d, m), by FastICA and then grouping the axes that depend on each other.
+
+    FastICA may stall between two subspaces, which joins them, so wide ones are searched again.
+    """
+    bases = _separated(points, afresh=False)
+    for _ in range(RESTARTS):
+        bases = tuple(
+            part
+            for basis in bases
+            for part in (
+                [basis @ inner for inner in _separated(points @ basis, afresh=True)]
+                if basis.shape[1] > NARROW
+                else [basis]
+            )
+        )
+    return bases
+
+
+def _separated(points: Tensor, afresh: bool) -> tuple[Tensor, ...]:
+    """One search, from the principal axes or from random ones."""
     centred = points - points.mean(0)
     variances, directions = torch.linalg.eigh(centred.T.cov())
     # This whitening turns nothing, so subspaces at right angles stay where they are.
     whiten = directions * variances.rsqrt() @ directions.T
     white, axes = (centred @ whiten).float(), directions.float()
+    if afresh:
+        axes = _orthonormal(torch.randn_like(axes))
     for _ in range(60):
         z = white @ axes
         bump = (-z.square() / 2).exp()
         update = white.T @ (z * bump) / len(z) - axes * ((1 - z.square()) * bump).mean(0)
         axes = _orthonormal(update)
-    axes = _orthonormal(axes.double())
-    linked = mutual_information(centred @ axes) > DEPENDENT
-    joined = torch.linalg.matrix_power(linked.double(), len(axes)) > 0
+    return independent_groups(centred, _orthonormal(axes.double()).split(1, 1))
+
+
+def independent_groups(points: Tensor, bases: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The bases (d, m), with those joined along which the points depend on each other."""
+    axes = torch.cat(bases, 1)
+    within = torch.block_diag(*(b.new_ones(b.shape[1], b.shape[1]) for b in bases))
+    linked = within + (mutual_information(points @ axes) > DEPENDENT)
+    joined = torch.linalg.matrix_power(linked, len(axes)) > 0
     return tuple(axes[:, members] for members in joined.unique(dim=0))
 
 

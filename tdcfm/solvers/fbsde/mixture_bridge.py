@@ -7,11 +7,10 @@ from torch import Tensor
 
 from tdcfm.density.mixture import SPLIT_ROUNDS, GaussianMixture
 from tdcfm.density.product import (
-    DEPENDENT,
     TRIAL_POINTS,
     ProductMixture,
+    independent_groups,
     most_components,
-    mutual_information,
 )
 from tdcfm.marginals.constraint import Constraint
 from tdcfm.measuring.crowd_gap import crowd_gap
@@ -62,14 +61,13 @@ def _goal(
     """An end as a mixture, none of whose variances is under `least`."""
     if end.atoms:
         return end.atoms.blurred(least)
-    unit, density = torch.eye(problem.dim, dtype=torch.float64), structure.density
+    density = structure.density
     assert isinstance(density, ProductMixture)
     if len(density.bases) > 1:
         # The potential is only a product if the starts are independent across its subspaces too.
-        within = torch.block_diag(*(torch.ones(b.shape[1], b.shape[1]) for b in density.bases))
-        shared = mutual_information(starts @ torch.cat(density.bases, 1)) * (1 - within)
-        if shared.max() > DEPENDENT:
-            density = ProductMixture.fit(distinct_draws(problem, end, STARTS), (unit,))
+        bases = independent_groups(starts, density.bases)
+        if len(bases) < len(density.bases):
+            density = ProductMixture.fit(distinct_draws(problem, end, STARTS), bases)
     factors = []
     for factor in density.factors:
         variances, axes = torch.linalg.eigh(factor.covariances)
