@@ -4,18 +4,22 @@ VENV ?= .venv
 # The release that the tests and the figures in the docs are made with.
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
+# Many tests start a process, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 QUICK := $(patsubst %,tests/test_%.py,cli hashing maps metrics plot point_files problem_files saving storage swarm)
 LOWEST = $(shell sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 NEWEST_PYTHON ?= python3.15
 
-.PHONY: test lint docs examples demo bench bounds newest clean
+.PHONY: test pytest lint docs examples demo bench bounds newest clean
 
 # Two processes of one thread each get far more done than one process of two.
 test: export OMP_NUM_THREADS = 1
 test: export OPENBLAS_NUM_THREADS = 1
 test: $(VENV)/.dev
-	$(MAKE) -j 2 lint docs examples
+	$(MAKE) -j 2 pytest lint docs examples
+
+pytest: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.dev

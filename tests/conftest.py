@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from hypothesis import settings
@@ -6,6 +8,7 @@ import tdcfm
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=12, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # combing the libraries' objects for cycles takes time and frees little
 
 
 @pytest.fixture

@@ -12,11 +12,12 @@ import tdcfm
 from tdcfm.divergence import Hutchinson
 from tdcfm.geometry import Disc
 from tdcfm.interactions import Entropy, Obstacle
-from tdcfm.interpolants import BrownianBridge
+from tdcfm.interpolants import BrownianBridge, TrajectoryOptimised
 from tdcfm.losses import FlowMatching, Loss
 
 HERE, THERE = tdcfm.gaussian([-3, 0], std=0.5), tdcfm.gaussian([3, 0], std=0.5)
 PROBLEM = tdcfm.Problem(HERE, THERE, Obstacle(Disc([0, 0], 0.7)) + Entropy(), steps=24)
+FEW_MOVES = TrajectoryOptimised(0.2)  # for tests that ask nothing of the answer's quality
 
 
 def paths_of(solution):
@@ -25,19 +26,22 @@ def paths_of(solution):
 
 def test_one_seed_gives_one_result_whatever_torchs_state(quick):
     state = torch.get_rng_state()
-    first = paths_of(tdcfm.solve(PROBLEM, quick()))
+    solver = quick(interpolant=FEW_MOVES)
+    first = paths_of(tdcfm.solve(PROBLEM, solver))
     assert torch.equal(state, torch.get_rng_state())
     torch.manual_seed(5)
     torch.set_default_dtype(torch.float64)
     try:
         with torch.no_grad():
-            assert torch.equal(first, paths_of(tdcfm.solve(PROBLEM, quick())))
+            assert torch.equal(first, paths_of(tdcfm.solve(PROBLEM, solver)))
     finally:
         torch.set_default_dtype(torch.float32)
-    assert not torch.equal(first, paths_of(tdcfm.solve(PROBLEM, quick(), seed=1)))
+    assert not torch.equal(first, paths_of(tdcfm.solve(PROBLEM, solver, seed=1)))
 
 
-@pytest.mark.parametrize("changes", [{}, {"rounds": 2, "interpolant": BrownianBridge()}])
+@pytest.mark.parametrize(
+    "changes", [{"interpolant": FEW_MOVES}, {"rounds": 2, "interpolant": BrownianBridge()}]
+)
 def test_a_run_that_is_stopped_after_every_task_ends_as_an_unbroken_one(quick, tmp_path, changes):
     solver, file, seen = quick(**changes), tmp_path / "checkpoint", [0]
 
@@ -75,7 +79,9 @@ def test_a_run_that_diverges_says_so(quick):
         def __call__(self, batch):
             return (batch.on_policy.after.control * 1e30).square().sum() * 1e30
 
-    report = tdcfm.solve(PROBLEM, quick(loss=FlowMatching() + Explosive())).report()
+    report = tdcfm.solve(
+        PROBLEM, quick(loss=FlowMatching() + Explosive(), interpolant=FEW_MOVES)
+    ).report()
     assert not report.converged and "diverged" in str(report)
 
 
@@ -93,7 +99,7 @@ def test_new_starts_are_carried_from_flat_and_badly_scaled_samples(quick, known)
 
 
 def test_sampling_keeps_only_the_times_asked_for(quick):
-    solution = tdcfm.solve(PROBLEM, quick())
+    solution = tdcfm.solve(PROBLEM, quick(interpolant=FEW_MOVES))
     whole, some = solution.sample(9, seed=3), solution.sample(9, seed=3, times=[1.0, 0.5])
     assert whole.x.shape == (25, 9, 2) and torch.equal(some.x, whole.x[[24, 12]])
     for call in (
@@ -118,7 +124,9 @@ SCRIPT = """
     ends = (tdcfm.gaussian([side, 0], std=0.5) for side in (-3, 3))
     problem = tdcfm.Problem(*ends, Obstacle(Disc([0, 0], 0.7)) + Entropy(), steps=24)
     loss = tdcfm.losses.FlowMatching() + 0.05 * Fatal()
-    solver = tdcfm.FBSDESolver(loss, stages=1, warm_up=60, updates=20, pairs=1024, batch=256)
+    sizes = dict(stages=1, warm_up=60, updates=20, pairs=1024, batch=256)
+    moves = tdcfm.interpolants.TrajectoryOptimised(0.4)
+    solver = tdcfm.FBSDESolver(loss, interpolant=moves, **sizes)
     solution = tdcfm.solve(problem, solver, checkpoint="checkpoint")
     solution.save("solution")
     kept = dict(solution.policy.net.state_dict(), paths=solution.sample(2000, seed=0).x)
@@ -146,7 +154,7 @@ def test_two_processes_agree_with_each_other_and_with_one(quick, tmp_path):
     assert result.returncode == 0, result.stderr
     first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
     assert all(torch.equal(first[name], second[name]) for name in first)
-    alone = tdcfm.solve(PROBLEM, quick()).sample(2000, seed=0).x
+    alone = tdcfm.solve(PROBLEM, quick(interpolant=TrajectoryOptimised(0.4))).sample(2000, seed=0).x
     assert (first["paths"].std(1) - alone.std(1)).abs().max() < 0.1
     assert (first["paths"][-1].mean(0) - torch.tensor([3, 0])).norm() < 0.1
     assert tdcfm.load(tmp_path / "solution").steps == 24
