@@ -20,7 +20,8 @@ import tdcfm
 from tdcfm import metrics, plot
 from tdcfm.files import read_job, read_points
 from tdcfm.geometry import Box, Disc
-from tdcfm.interactions import Obstacle
+from tdcfm.interactions import Congestion, Obstacle
+from tdcfm.marginals import SquaredDistance
 
 SLOW = 1.0  # seconds, above which a call is timed only once
 
@@ -95,6 +96,26 @@ def swarm(n):
     return lambda: tdcfm.plan_swarm(solved, lattice + torch.tensor([-5, 1]), 0.5 / side)
 
 
+def snapshots(n):
+    days = {day: 0.5 * points(n, seed=day) + torch.tensor([day, day**2 / 2]) for day in range(3)}
+    return tdcfm.from_snapshots(days)
+
+
+def evacuation(n):
+    exits = SquaredDistance(4 * torch.nn.functional.normalize(points(n)), 2.0)
+    return tdcfm.Problem(tdcfm.gaussian([0, 0]), tdcfm.TerminalCost(exits))
+
+
+def game(n):
+    """Each group shuns the next."""
+
+    def group(k):
+        ends = (tdcfm.gaussian([side * (-1) ** k], 0.5) for side in (-2, 2))
+        return tdcfm.Problem(*ends, Congestion(of=str((k + 1) % n)))
+
+    return tdcfm.Game({str(k): group(k) for k in range(n)})
+
+
 def saving(n, load=False):
     quick = tdcfm.FBSDESolver(stages=0, warm_up=1, pairs=64)
     solved = tdcfm.solve(problem(ends=sampled_ends(n)), quick)
@@ -143,6 +164,9 @@ CASES = [
     ("`solve`, neural", 100, "steps", solving(NEURAL, problem)),
     ("`solve`, neural", 10**5, "samples", solving(NEURAL, lambda n: problem(100, sampled_ends(n)))),
     ("`solve`, grid", 100, "steps", solving(GRID, problem)),
+    ("`solve`, `from_snapshots`", 2000, "samples", solving(NEURAL, snapshots)),
+    ("`solve`, `TerminalCost`", 3, "exits", solving(NEURAL, evacuation)),
+    ("`solve`, `Game` on the grid", 2, "groups", solving(GRID, game)),
     *[(f"`drift`, {kind}", 1, "agents", field("drift", kind)) for kind in ("neural", "grid")],
     *[
         (f"`{name}`, {kind}", 100_000, "agents", field(name, kind))
@@ -153,6 +177,7 @@ CASES = [
     ("`sample`, grid", 1000, "agents", on_solution(lambda s, n: s.sample(n), "grid")),
     ("`sample`, noise-free", 1000, "agents", on_solution(lambda s, n: s.sample(n, noise=False))),
     ("`report`", 4096, "agents", on_solution(lambda s, n: s.report(n=n))),
+    ("`cost`", 4096, "agents", on_solution(lambda s, n: s.cost(n))),
     ("`wasserstein2`", 2000, "points", metric(metrics.wasserstein2)),
     ("`sliced_wasserstein`", 2000, "points", metric(metrics.sliced_wasserstein)),
     ("`energy_distance`", 2000, "points", metric(metrics.energy_distance)),
