@@ -167,7 +167,7 @@ CASES = [
     ("`solve`, `from_snapshots`", 2000, "samples", solving(NEURAL, snapshots)),
     ("`solve`, `TerminalCost`", 3, "exits", solving(NEURAL, evacuation)),
     ("`solve`, `Game` on the grid", 2, "groups", solving(GRID, game)),
-    *[(f"`drift`, {kind}", 1, "agents", field("drift", kind)) for kind in ("neural", "grid")],
+    *[(f"`drift`, {kind}", 1, "agent", field("drift", kind)) for kind in ("neural", "grid")],
     *[
         (f"`{name}`, {kind}", 100_000, "agents", field(name, kind))
         for name in ("drift", "velocity", "log_density")

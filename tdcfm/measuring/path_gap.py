@@ -17,6 +17,7 @@ from torch.nn.functional import one_hot
 from tdcfm.density.mixture import monomials, normalised
 
 PATHS_PER_FEATURE = 12  # at each end
+MOST_FEATURES = 512  # of one kind: a fit's time grows with their square
 RIDGES = (1e-9, 1e-5, 1e-2)  # on standardised features
 LUCKIEST = 0.002  # share of paths whose residuals are raised: one bad fit would swamp exp(−r)
 EFFECTIVE_SHARE = 0.2
@@ -89,7 +90,7 @@ def _residuals(work: Tensor, table: Tensor) -> Iterator[Tensor]:
 
 def _features(end: PathEnd) -> Iterator[Tensor]:
     """Known, linear and square terms; the control's potential; products; local linear models."""
-    x, room = end.x, len(end.x) // PATHS_PER_FEATURE
+    x, room = end.x, min(len(end.x) // PATHS_PER_FEATURE, MOST_FEATURES)
     z = x - x.median(0).values
     z = _standard(z @ torch.linalg.svd(z, full_matrices=False).Vh[: room // 2].T)
     yield torch.cat([end.known, z, z.square()], 1)
