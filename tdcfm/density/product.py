@@ -106,16 +106,14 @@ def independent_subspaces(points: Tensor) -> tuple[Tensor, ...]:
     """
     bases = _separated(points, afresh=False)
     for _ in range(RESTARTS):
-        bases = tuple(
-            part
-            for basis in bases
-            for part in (
-                [basis @ inner for inner in _separated(points @ basis, afresh=True)]
-                if basis.shape[1] > NARROW
-                else [basis]
-            )
-        )
+        bases = tuple(part for basis in bases for part in _searched_again(points, basis))
     return bases
+
+
+def _searched_again(points: Tensor, basis: Tensor) -> list[Tensor]:
+    if basis.shape[1] <= NARROW:
+        return [basis]
+    return [basis @ inner for inner in _separated(points @ basis, afresh=True)]
 
 
 def _separated(points: Tensor, afresh: bool) -> tuple[Tensor, ...]:

@@ -99,7 +99,7 @@ class GroupTable(Table):
         terms = [*(obstacle.build() for obstacle in self.obstacle), *self.interaction]
         if len(terms) < 2:
             return terms[0] if terms else None
-        # Adding them one by one would check every earlier weight again each time.
+        # Adding them one by one would copy every earlier term each time.
         return Sum.of([pair for term in terms for pair in term.terms()])
 
     def problem(self, horizon: float, steps: int | None, tables: Tables) -> Problem:

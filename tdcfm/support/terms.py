@@ -33,7 +33,10 @@ class Term:
             return self
         if not isinstance(other, Term) or type(other._sum([])) is not type(self._sum([])):
             return NotImplemented
-        return self.combine(self.tracked_terms() + other.tracked_terms())
+        if "weights" in tracked(self) | tracked(other):
+            return self.combine(self.tracked_terms() + other.tracked_terms())
+        total: Self = self._sum(self.terms() + other.terms())  # its weights are checked already
+        return total
 
     def __mul__(self, factor: Any) -> Self:
         scale: Any = as_number(factor, f"the weight of {type(self).__name__}")

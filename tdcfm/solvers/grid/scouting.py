@@ -155,9 +155,8 @@ def _worth_going(
     nearest = np.square(gaps.max(0).clip(0)).sum(1) / (2 * variance)
     farthest = np.square(np.abs(gaps).max(0)).sum(1) / (2 * variance)
     best, searched = y[(gain - farthest).argmax()], np.array([y.min(0), y.max(0)])
-    if (
-        np.isinf(np.stack(outer)) & (np.abs(searched - best) < np.ptp(searched, axis=0) / 100)
-    ).any():
+    at_the_rim = np.abs(searched - best) < np.ptp(searched, axis=0) / 100
+    if (np.isinf(np.stack(outer)) & at_the_rim).any():
         raise ValueError(
             "the terminal cost falls so fast that no way is too long, and draws the crowd away "
             "without bound; give it a least value, or lower sigma"

@@ -136,11 +136,8 @@ class GridSolver(Solver):
                         raise
                     continue  # a coarse mesh may close a door
                 if not is_hot and max(bridge.miss for bridge in bridges) < _DIVERGED:
-                    wider = [
-                        *map(
-                            refinement.outgrown, bridges, (leg.survey for leg in legs), strict=True
-                        )
-                    ]
+                    surveys = (leg.survey for leg in legs)
+                    wider = list(map(refinement.outgrown, bridges, surveys, strict=True))
                     if any(wider):
                         pairs = zip(legs, wider, strict=True)
                         legs = [leg._replace(survey=new or leg.survey) for leg, new in pairs]
