@@ -152,6 +152,17 @@ class Quadric(Shape):
         distance, slope = self._distance_and_slope(x)
         return distance, unit(slope)
 
+    def touches(self, a: Tensor, b: Tensor, clearance: float = 0.0) -> Tensor:
+        if clearance:
+            return super().touches(a, b, clearance)
+        # Along a segment the form is a parabola, which is least at an end or at its vertex.
+        matrix, center = self.matrix.to(a), self.center.to(a)
+        start, end, move = a - center, b - center, b - a
+        bent = move @ matrix
+        vertex = (-dot(start, bent) / dot(move, bent)).nan_to_num(0).clamp(0, 1)
+        points = torch.stack([start, end, start.lerp(end, vertex[..., None])])
+        return dot(points, points @ matrix).amin(0) < self.level
+
     def _distance_and_slope(self, x: Tensor) -> tuple[Tensor, Tensor]:
         offset, matrix = x - live(self, "center").to(x), live(self, "matrix").to(x)
         upright = self._is_upright and not matrix.requires_grad

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from tdcfm.marginals import TerminalCost
 from tdcfm.problem import Problem
@@ -90,7 +91,8 @@ class GridSolver(Solver):
     def _solve_legs(self, groups: Mapping[str, Problem], run: Run) -> dict[str, list[Solution]]:
         """Every leg of every group, all on one mesh."""
         began, history = time.perf_counter(), list[dict[str, float]]()
-        with seeded(0), torch.no_grad():
+        # The kernel's products are too small to share out, and idle threads spin on a core.
+        with seeded(0), torch.no_grad(), threadpool_limits(1, "blas"):
             bridges, steps = self._climb(_surveyed(groups), _Meter(run, history))
             problems = pinned_legs(groups, bridges)
             policies = [
