@@ -8,6 +8,7 @@ ON_THEIR_OWN = (
     "presets",
     "shapes",
     "shapes --torchcfm",
+    "crowds",
     "gap",
     "tradeoff",
     "ablation",

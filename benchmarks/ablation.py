@@ -54,6 +54,15 @@ def without_bridges():
             row(make.__name__, label, f"{seconds:.0f}", f"{kl:.3g}")
 
 
+def paper_on_gaussians(seed):
+    problem = tdcfm.Problem(tdcfm.gaussian([-1, 0]), tdcfm.gaussian([1, 0]))
+    solution, seconds = timed_solve(problem, tdcfm.FBSDESolver.paper(), seed)
+    (ends,) = solution.sample(100_000, seed=0, times=[1]).x
+    header("Problem", "Solver", "Seconds", "Final variances, for 1")
+    variances = " and ".join(f"{each:.3f}" for each in ends.var(0))
+    row("two Gaussians", "`FBSDESolver.paper()`", f"{seconds:.0f}", variances)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", choices=list(PROBLEMS), default=["gmm", "vneck"])
@@ -61,6 +70,8 @@ def main():
     parser.add_argument("--skip-paper", action="store_true", help="it takes minutes")
     options = parser.parse_args()
     without_bridges()
+    if not options.skip_paper:
+        paper_on_gaussians(options.seed)
     header("Problem", "Solver", "Seconds", "Path KL", "Enter a wall", "Log-density error")
     for name in options.problems:
         problem = PROBLEMS[name]()

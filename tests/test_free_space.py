@@ -8,7 +8,7 @@ import torch
 
 import tdcfm
 from tdcfm import gaussian
-from tdcfm.geometry import Box, Disc, FloorPlan, Polygon, SignedDistance
+from tdcfm.geometry import Box, Disc, FloorPlan, Polygon, Quadric, SignedDistance
 from tdcfm.interactions import Obstacle
 from tdcfm.interpolants import Scene
 from tdcfm.interpolants.routes import find_routes, survey_routes
@@ -171,3 +171,13 @@ def test_a_subclass_of_obstacle_is_charged_its_own_cost():
     for each in (problem, problem.reversed()):
         assert each.field_cost(0.5, torch.zeros(1, 2), None).item() == 30
     assert tdcfm.solve(problem, QUICK).sample(500, seed=0, times=[0.5]).x[0, :, 1].mean() > 0.7
+
+
+@pytest.mark.parametrize("matrix", [[[4, 1], [1, 1]], [[5, 0], [0, -1]], [[-1, 0], [0, -2]]])
+@pytest.mark.parametrize("level", [0.5, -0.4])
+def test_a_segment_touches_a_quadric_if_one_of_its_points_is_inside(matrix, level):
+    shape = Quadric(matrix, [0.3, -0.2], level)
+    a, b = 2 * torch.randn(2, 300, 2, dtype=torch.float64)
+    b[:10] = a[:10]
+    points = a.lerp(b, torch.linspace(0, 1, 2001, dtype=torch.float64)[:, None, None])
+    assert torch.equal(shape.touches(a, b), shape.contains(points).any(0))
