@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from tdcfm.nets.base import Fields, ValueNet, perceptron
 from tdcfm.nets.frame import MOST_GROUPS, Frame
-from tdcfm.nets.guides import KnotDrift, MixtureDrift, PotentialDrift
+from tdcfm.nets.guides import guide_of
 
 WALL_LENGTHS = (1.0, 3.0, 9.0, 27.0)  # in step noises
 FADING, FADED = 3.5, 5.0  # deviations from the mixture, between which a correction dies away
@@ -31,7 +31,7 @@ class GuidedNet(ValueNet):
         free = dim if frame.mixing is None else frame.controls
         width = width or usual_width(frame)
         super().__init__(frame, width=width, depth=depth)
-        self.guide = _guide(frame)
+        self.guide = guide_of(frame)
         # Many groups share their inputs, so that the trunk's cost does not grow with them.
         self.folding = None
         if groups > MOST_GROUPS:
@@ -162,12 +162,6 @@ class GuidedNet(ValueNet):
 def usual_width(frame: Frame) -> int:
     """The width of the trunk's layers, unless one is given."""
     return 64 if len(frame.active) <= 16 else 96
-
-
-def _guide(frame: Frame) -> KnotDrift | PotentialDrift | MixtureDrift:
-    if frame.knots:
-        return KnotDrift(frame, frame.knots)
-    return PotentialDrift(frame, frame.bridge) if frame.bridge else MixtureDrift(frame)
 
 
 def _steering(frame: Frame) -> Tensor:

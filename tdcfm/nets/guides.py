@@ -138,3 +138,10 @@ class MixtureDrift:
         offset, forward, backward = torch.addcmul(offsets, slopes, z.repeat(1, 3, 1)).chunk(3, 1)
         action = level + (tilt * z).sum(1, keepdim=True)
         return Guess(shares, offset, forward, backward, sharpening, log_density[:, None], action)
+
+
+def guide_of(frame: Frame) -> KnotDrift | PotentialDrift | MixtureDrift:
+    """The first guess that a frame holds."""
+    if frame.knots:
+        return KnotDrift(frame, frame.knots)
+    return PotentialDrift(frame, frame.bridge) if frame.bridge else MixtureDrift(frame)

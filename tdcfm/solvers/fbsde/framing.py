@@ -14,8 +14,11 @@ from tdcfm.marginals.constraint import Constraint
 from tdcfm.measuring.structure import DRAWS, Structure
 from tdcfm.nets import Frame
 from tdcfm.nets.frame import MOST_GROUPS
+from tdcfm.nets.guides import guide_of
 from tdcfm.nets.knots import KnotMixture
+from tdcfm.nets.potentials import MixtureBridge
 from tdcfm.problem import Problem
+from tdcfm.sde import Clock
 from tdcfm.sde.reference import LinearReference
 from tdcfm.solvers.fbsde.policy import obstacle_groups
 
@@ -24,6 +27,7 @@ PATHS_PER_NUMBER = 20  # of a component's mean
 COMPONENT_AXES = 256  # in all components: every use of the drift takes time in proportion
 PIECES = 6  # of a path, between the knots of a guess that must follow costs
 EM_ROUNDS = 6  # for components that begin near their places
+JUDGED_INSTANTS, JUDGED_PATHS = 11, 2048  # on which two first guesses are compared
 TABLE_STEPS, TABLE_NUMBERS = 400, 2**23
 
 
@@ -40,6 +44,31 @@ def fit_frame(
     return Frame.fit(
         paths, problem.clock(steps), *context_of(problem), walls, (first, last), screen
     )
+
+
+def likelier(frame: Frame, bridge: MixtureBridge, paths: Tensor, clock: Clock) -> Frame:
+    """`frame`, or that of a `bridge` which ignores the costs: whichever explains the paths better.
+
+    The bridge has the ends' fine structure, but the costs may draw the crowd far from it.
+    """
+    costless = Frame.of_guess(bridge, paths, clock, frame.has_drift, frame.shapes)
+    return max(frame, costless, key=lambda each: _log_likelihood(each, paths))
+
+
+def are_intricate(structures: tuple[Structure, ...]) -> bool:
+    """Whether the ends have densities, and one has more parts than groups of paths can follow."""
+    return not any(end.singular for end in structures) and any(map(_has_many_parts, structures))
+
+
+def _has_many_parts(structure: Structure) -> bool:
+    return structure.components > 0.75 * MOST_GROUPS
+
+
+def _log_likelihood(frame: Frame, paths: Tensor) -> float:
+    """The mean log-density of paths (instants, n, d) under the frame's first guess."""
+    rows = torch.linspace(0, len(paths) - 1, JUDGED_INSTANTS).round().long()
+    times, x = (rows * frame.horizon / (len(paths) - 1)).to(paths), paths[rows, :JUDGED_PATHS]
+    return float(guide_of(frame)(times, frame.turn(x - frame.center).mT).log_density.mean())
 
 
 def context_of(problem: Problem) -> tuple[bool, int]:
@@ -93,7 +122,7 @@ def _labels(end: Constraint, structure: Structure, x: Tensor) -> Tensor | None:
     """Which part of an end each of x (n, d) is in, (k, n), if groups of paths might mix them up."""
     if end.atoms:
         labels = one_hot(end.atoms.nearest(x)).T.double()
-    elif structure.components > 0.75 * MOST_GROUPS and x.shape[1] <= FEW_DIMS:
+    elif _has_many_parts(structure) and x.shape[1] <= FEW_DIMS:
         most = min(MOST_LABELS, len(x) // PATHS_PER_LABEL)
         labels = GaussianMixture.fit(x, most).shares(x).double()
     else:

@@ -23,7 +23,7 @@ from tdcfm.solvers.base import Progress, Run
 from tdcfm.solvers.fbsde.budget import Budget, choose_steps, rows_to_pair
 from tdcfm.solvers.fbsde.checkpoint import Checkpoint
 from tdcfm.solvers.fbsde.ends import without_outliers
-from tdcfm.solvers.fbsde.framing import context_of, fit_frame, fit_knots
+from tdcfm.solvers.fbsde.framing import are_intricate, context_of, fit_frame, fit_knots, likelier
 from tdcfm.solvers.fbsde.learner import Diverged, Learner
 from tdcfm.solvers.fbsde.lessons import Lesson, coupled_ends, guessed_lessons, policy_paths
 from tdcfm.solvers.fbsde.mean_field import settled
@@ -67,8 +67,13 @@ class Training:
             )
             steps = problem.steps or choose_steps(problem, *self.structures)
             self.bridge: MixtureBridge | None = None
+            self.costless: MixtureBridge | None = None  # the bridge that there would be with no F
+            fit = partial(fit_bridge, problem, self.structures, problem.clock(steps), device)
+            driftless = problem.is_brownian and not problem.dynamics.has_drift
             if guessing:
-                self.bridge = fit_bridge(problem, self.structures, problem.clock(steps), device)
+                self.bridge = fit()
+            elif driftless and problem.dim <= FULL_DIMS and are_intricate(self.structures):
+                self.costless = fit()
             self.pairs, self.knots = pairs if pairs is None else pairs.to(self.like), None
             if problem.is_gaussian and solver.coupling is None:
                 self.knots = self._guess_from_pairs(Scene(problem, problem.clock(1), steps))
@@ -164,12 +169,13 @@ class Training:
         if problem.uses_population:
             crowd = scene.crowd_sample(lessons[0].bridges.x)
         with seeded(self.run.seed, "net", len(self.history)):  # alike in every process
+            clock = problem.clock(budget.steps)
             if self.bridge or not problem.is_brownian:
                 guess = self.bridge or self.knots or fit_knots(scene, paths)
-                clock = problem.clock(budget.steps)
                 frame = Frame.of_guess(guess, paths, clock, *context_of(problem))
             else:
                 frame = fit_frame(problem, paths, budget.steps, self.structures, not self.best)
+                frame = likelier(frame, self.costless, paths, clock) if self.costless else frame
             self.learner = Learner(self.solver, budget, scene, frame, crowd)
         self.learner.crowd_settled = felt
         return {"stage": self.stage, **self.learner.warm_up(lessons)}
