@@ -8,7 +8,7 @@ from torch import nn
 
 import tdcfm
 from tdcfm.geometry import Disc
-from tdcfm.interactions import Obstacle
+from tdcfm.interactions import Obstacle, StateCost
 from tdcfm.losses import FlowMatching, Loss
 from tdcfm.nets import GuidedNet
 from tdcfm.sde import Brownian, LinearDrift
@@ -182,3 +182,20 @@ def test_a_loss_is_told_where_its_points_are(quick):
     problem = tdcfm.Problem(G([0.0], 0.3), G([40.0], 0.3), horizon=2.0)
     tdcfm.solve(problem, quick(loss=loss_of(look, uses=("bridges", "on_policy"))))
     assert seen and all((x[:, 0] - 20 * t).abs().max() < 4.5 for t, x in seen)
+
+
+@pytest.mark.parametrize(("weight", "keeps_the_bridge"), [(0.0, True), (60.0, False)])
+def test_an_intricate_end_is_met_beside_a_cost(quick, weight, keeps_the_bridge):
+    turns = torch.linspace(0, 12, 120)[:, None]
+    coil = torch.cat([turns.cos(), turns.sin()], 1) * (0.5 + turns / 4)
+    source, target, exact = planted(coil, 0.12, 8000)
+    slope = StateCost(lambda t, x: weight * x[:, 1])
+    problem = tdcfm.Problem(source, target, slope, steps=50)
+    solution = tdcfm.solve(problem, quick(stages=0, warm_up=0, pairs=512))
+    assert (solution.policy.net.frame.bridge is not None) == keeps_the_bridge
+    x = solution.sample(2000, seed=0, times=[0.5]).x[0]
+    if keeps_the_bridge:
+        assert (solution.drift(0.5, x) - exact(0.5, x)).square().sum(1).mean() < 0.1
+    else:  # the mean obeys m'' = weight, and so sags by an eighth of that
+        level = float(target[:, 1].mean()) / 2
+        assert float(x[:, 1].mean()) == pytest.approx(level - weight / 8, abs=0.4)

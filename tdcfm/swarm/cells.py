@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -22,6 +24,7 @@ from tdcfm.swarm.walls import Walls
 
 TICKS = 8  # frames of a plan for each move from cell to cell
 _TOLLS = (0.1, 1.0, 4.0)  # on busy cells, tried in turn while queues delay the last arrival
+_SEARCHES = 4  # at most, for groups whose plan takes over twice their longest journey
 
 
 @dataclass(frozen=True)
@@ -75,12 +78,21 @@ class CellGraph(Graph):
         for row in np.flatnonzero(np.isinf(lengths))[:1]:
             raise no_way(int(row), starts, roster, self.radius)
         if roster.groups.any():
-            frames = self._closed_up(lacam(self, first, assigned, roster.groups, rng, tell))
+            search = partial(lacam, self, first, assigned, roster.groups, rng, tell)
+            frames = self._quickest(search, lengths.max())
         else:
             frames = self._unlabelled(first, assigned, lengths, tell)
         ends = goals[KDTree(self.nodes[last]).query(frames[-1])[1]] if exact else frames[-1]
         entry, leaving = self._line(starts, frames[0]), self._line(frames[-1], ends)
         return np.concatenate([entry, frames[1:-1], leaving])
+
+    def _quickest(self, search: Callable[[], Index], journey: float) -> Array:
+        """The best of a few random searches: in a maze, one's plan may be thrice another's."""
+        plans = [self._closed_up(search())]
+        with suppress(RuntimeError):  # a later search that gives up takes nothing from the first
+            while len(plans) < _SEARCHES and len(plans[-1]) - 1 > 2 * TICKS * journey:
+                plans.append(self._closed_up(search()))
+        return min(plans, key=len)
 
     def _unlabelled(
         self, starts: Index, goals: Index, lengths: Array, tell: Callable[[float], None]
