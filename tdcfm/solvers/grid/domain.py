@@ -62,8 +62,8 @@ class Domain:
         (near,) = (least < travel + self._setback + 2 * self.mesh.spacing).nonzero()
         times = np.linspace(start, end, 2 + int(travel / self.mesh.spacing))[1:]
         if len(near):
-            nodes = self.mesh.nodes(self.problem.dtype)[torch.from_numpy(near)]
-            points = nodes.expand(len(times), -1, -1)
+            close = self.mesh.nodes(self.problem.dtype)[torch.from_numpy(near)]
+            points = close.expand(len(times), -1, -1)
             later = wall.distance(torch.from_numpy(times), points).amin(0)
             least[near] = np.minimum(least[near], later.detach().numpy())
         return least
