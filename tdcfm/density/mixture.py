@@ -93,6 +93,19 @@ class GaussianMixture:
         noise = torch.randn(n, self.means.shape[1], 1, dtype=self.means.dtype)
         return self.means[rows] + (torch.linalg.cholesky(self.covariances)[rows] @ noise)[..., 0]
 
+    def completed(self, given: Tensor) -> Tensor:
+        """A draw (n, d - e) of a single mixture's other coordinates, given the first (n, e)."""
+        e, root = given.shape[1], torch.linalg.cholesky(self.covariances)
+        seen = GaussianMixture(self.log_weights, self.means[:, :e], self.covariances[:, :e, :e])
+        chosen = seen.shares(given).T.multinomial(1)[:, 0]
+        drawn = given.new_empty(len(given), self.means.shape[1] - e)
+        for k, (mean, lower) in enumerate(zip(self.means, root, strict=True)):
+            rows = (chosen == k).nonzero()[:, 0]
+            white = (given[rows] - mean[:e]) @ lower[:e, :e].inverse().T
+            white = torch.cat([white, torch.randn_like(drawn[rows], dtype=white.dtype)], 1)
+            drawn[rows] = torch.addmm(mean[e:], white, lower[e:].T).to(drawn)
+        return drawn
+
     def joint(self, x: Tensor) -> Tensor:
         """log(w_k N(x; m_k, S_k)), (..., k, n)."""
         return self._coefficients @ self._monomials(x)

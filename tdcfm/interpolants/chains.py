@@ -7,10 +7,10 @@ from torch import Tensor
 
 from tdcfm.interpolants.action import FORBIDDEN, Action, FieldAction
 from tdcfm.interpolants.blocks import Blocks
+from tdcfm.interpolants.hops import redrawn_bends
 from tdcfm.interpolants.pairing import neighbourly
 
 ACCEPTANCE = 0.5  # that the size of moves adapts to
-ROUTES = 8
 PRESSED = 0.05  # share of paths well inside a margin, from which they are lifted out
 
 
@@ -118,15 +118,9 @@ class Chains:
         """Carry whole paths from one typical route to another, over whatever lies between."""
         x, action = self.x, self.action
         bends = (x - action.blocks([0, len(x) - 1]).line(x)).flatten(0, 1).T
-        routes = bends[torch.randperm(len(bends))[:ROUTES]]
-        for _ in range(3):
-            members = torch.nn.functional.one_hot(_nearest(bends, routes), len(routes)).to(x).T
-            routes = members @ bends / members.sum(1, keepdim=True).clamp_min(1)
-        wanted = torch.randint(len(routes), (len(bends),), device=x.device)
-        shift = routes[wanted] - routes[_nearest(bends, routes)]
+        shift, odds = redrawn_bends(bends, x[[0, -1]].flatten(0, 1).T)
         proposal = x + shift.T.reshape(x.shape)
-        # The way back is only proposed from the route that the path was sent to.
-        accepted = accept(self._extra_cost(proposal)) & (_nearest(bends + shift, routes) == wanted)
+        accepted = accept(self._extra_cost(proposal) + odds)
         self.x = torch.where(accepted, proposal, x)
         self.forget()
 
@@ -213,7 +207,3 @@ class Chains:
 def accept(extra_cost: Tensor) -> Tensor:
     """Metropolis's rule."""
     return torch.rand_like(extra_cost).log_().neg_() > extra_cost
-
-
-def _nearest(points: Tensor, centres: Tensor) -> Tensor:
-    return (centres.square().sum(1) - 2 * points @ centres.T).argmin(1)
