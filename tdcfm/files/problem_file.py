@@ -16,13 +16,13 @@ from tdcfm.files.solvers import make_solver
 from tdcfm.files.tables import Context, Table, explain, fold_keys
 from tdcfm.files.terms import Dynamics, Interaction, ObstacleTable
 from tdcfm.geometry.shape import Union
-from tdcfm.interactions.base import Sum
 from tdcfm.marginals import TerminalCost
 from tdcfm.problem import Game, Problem
 from tdcfm.problem.game import MOST_GROUPS
 from tdcfm.sde import Brownian
 from tdcfm.solvers import Solver
 from tdcfm.support.groups import in_group
+from tdcfm.support.terms import total
 
 Tables = dict[str, list[PointTable]]
 
@@ -97,10 +97,7 @@ class GroupTable(Table):
     def costs(self) -> interactions.Interaction | None:
         """The sum of the obstacles and the other terms."""
         terms = [*(obstacle.build() for obstacle in self.obstacle), *self.interaction]
-        if len(terms) < 2:
-            return terms[0] if terms else None
-        # Adding them one by one would copy every earlier term each time.
-        return Sum.of([pair for term in terms for pair in term.terms()])
+        return total(terms) if terms[1:] else next(iter(terms), None)
 
     def problem(self, horizon: float, steps: int | None, tables: Tables) -> Problem:
         """The group's problem. The point files that it reads are added to `tables`."""

@@ -22,6 +22,9 @@ from tdcfm.support.times import at_times
 SMOOTH_INSTANTS = 18
 STIFFNESS = 16.0  # nats for each step noise by which a step ends inside a wall's margin
 SLACK = 0.3  # step noises by which bridges press into that margin
+# A wall with a weight is cushioned instead. These bring the bridges' drift, once it is filtered,
+# nearest to the best drift beside a flat wall, which dynamic programming gives.
+CUSHION, SOFTNESS = 1.9, 0.43  # step noises beyond half the margin; nats for each
 PROBES = 500  # points from all along the paths, at which a function is tried at every instant
 STEEPEST = 30.0  # nats for each step noise
 FARTHEST = 8.0  # deviations of the whole noise, by which a proposal may move a point
@@ -148,9 +151,7 @@ class Action:
             distance = obstacle.distance(self.times, x.mT)
             total += self._crossing(obstacle, x[:-1], x[1:], distance[:-1], distance[1:])
             if obstacle in self.problem.walls:
-                depth = self._depth(obstacle, distance)
-                zero = depth.new_zeros(()).expand_as(depth)
-                total += STIFFNESS * huber_loss(depth, zero, reduction="none")
+                total += self._pressing(obstacle, distance)
         return total
 
     def way_out(self, x: Tensor) -> Tensor:
@@ -207,6 +208,15 @@ class Action:
 
     def _unchecked_drift(self, t: Any, x: Tensor, crowd: Any) -> Any:
         return at_times(self.problem.dynamics.drift, t, x, self.problem.surrounded(t, crowd))
+
+    def _pressing(self, wall: Obstacle, distance: Tensor) -> Tensor:
+        """The price (steps, n) of starting each step so near to a wall."""
+        if wall.weight is None:
+            depth, stiffness = self._depth(wall, distance), STIFFNESS
+        else:
+            wanted = CUSHION + margin(wall, self.problem.horizon / self.scene.steps) / 2
+            depth, stiffness = (wanted - distance[:-1] / self.step_noise).clamp_min_(0), SOFTNESS
+        return stiffness * huber_loss(depth, depth.new_zeros(()).expand_as(depth), reduction="none")
 
     def _depth(self, wall: Obstacle, distance: Tensor) -> Tensor:
         """How many step noises inside the wall's margin each step (steps, n) starts."""

@@ -11,6 +11,8 @@ from tdcfm.interpolants.hops import redrawn_bends
 from tdcfm.interpolants.pairing import neighbourly
 
 ACCEPTANCE = 0.5  # that the size of moves adapts to
+BLIND_ACCEPTANCE = 0.35  # the same, for moves that use no gradient
+HARMONICS = 5  # a delay has fewer half-waves than this
 PRESSED = 0.05  # share of paths well inside a margin, from which they are lifted out
 
 
@@ -20,6 +22,7 @@ class Chains:
     def __init__(self, action: Action, x: Tensor) -> None:
         self.action, self.x = action, x
         self.step_sizes: dict[int, float] = {}  # by length of block
+        self.stretch = 0.1  # the most by which `retime` changes a path's pace
         self.forget()
 
     def forget(self, obstacles: bool = True) -> None:
@@ -123,6 +126,29 @@ class Chains:
         accepted = accept(self._extra_cost(proposal) + odds)
         self.x = torch.where(accepted, proposal, x)
         self.forget()
+
+    def retime(self) -> None:
+        """Let each path run earlier or later along its own track.
+
+        At a sharp corner this is the one free direction, and no Gaussian proposal bends with it.
+        The map is exp(± s(t) d/dt), which keeps volumes and is undone by the other sign.
+        """
+        x, steps = self.x, len(self.x) - 1
+        waves = math.pi * int(HARMONICS ** float(torch.rand(())))
+        delay = torch.linspace(0, waves, steps + 1).to(x)[1:-1].sin() * self.stretch * steps / waves
+        flow = x.new_zeros(steps + 1, steps + 1)
+        flow.diagonal(1)[1:], flow.diagonal(-1)[:-1] = delay / 2, -delay / 2
+        bends, early = x - x[0], torch.rand_like(x[0, 0]) < 0.5
+        ahead, behind = (
+            ((sign * flow).matrix_exp() @ bends.flatten(1)).view_as(x) for sign in (1, -1)
+        )
+        proposal = ahead.where(early, behind).add_(x[0])
+        proposal[-1] = x[-1]
+        other = Chains(self.action, proposal)
+        accepted = accept(self.dearer(other))
+        self.adopt(other, accepted)
+        change = math.exp(2 * (float(accepted.to(x).mean()) - BLIND_ACCEPTANCE))
+        self.stretch = min(self.stretch * change, 0.5)
 
     def lift(self) -> bool:
         """Lift paths out of the walls' margins where that is cheaper; whether many were in them.

@@ -18,6 +18,8 @@ from tdcfm.support.devices import at_once
 COARSEST = 12  # steps
 CROSSING_RELAXATIONS = 10
 AXES_PER_NAT = 16  # that a move may be off by during burn-in
+# Clocks of fewer steps pin paths to the corners, and finer ones inherit the timing.
+RETIMED_STEPS = range(24, 81)
 LIFTS = 12  # at most, on each clock
 PART_NUMBERS = 2**21  # in the paths that move together; larger arrays are slow to allocate
 
@@ -90,8 +92,12 @@ class Sampler:
     def move(self, sweep: int, widest: int, hopping: bool) -> Tensor | None:
         """Make one sweep's moves. If tails were swapped, whose end (n,) each path now has."""
         problem, ends = self.scene.problem, list[Tensor]()
+        cornered = problem.walls and problem.is_brownian and len(self.action.dt) in RETIMED_STEPS
         for chains in self.parts:
-            chains.langevin_in_blocks(max(widest // (1, 6, 2, 12, 3)[sweep % 5], 2))
+            if cornered and sweep % 5 in (2, 4):
+                chains.retime()
+            else:
+                chains.langevin_in_blocks(max(widest // (1, 6, 2, 12, 3)[sweep % 5], 2))
             if hopping and sweep % 5 == 4 and problem.interaction is not None:
                 chains.hop()
             if self.swapping and sweep % (2 if hopping else 6) == 1:

@@ -1,6 +1,7 @@
 """Weighted sums, shared by interactions and losses."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any, Self
 
 from tdcfm.support.checks import as_number
@@ -24,19 +25,16 @@ class Term:
 
     def combine(self, terms: list[tuple[Any, Any]]) -> Any:
         """The sum of `terms`, which are of this one's kind. Their weights may be tensors."""
-        total = self._sum([(as_number(weight, "a weight"), term) for weight, term in terms])
-        track(total, "weights", [weight for weight, _ in terms])
-        return total
+        whole = self._sum([(as_number(weight, "a weight"), term) for weight, term in terms])
+        track(whole, "weights", [weight for weight, _ in terms])
+        return whole
 
     def __add__(self, other: Any) -> Self:
         if isinstance(other, numbers.Real) and other == 0:  # where `sum` starts
             return self
         if not isinstance(other, Term) or type(other._sum([])) is not type(self._sum([])):
             return NotImplemented
-        if "weights" in tracked(self) | tracked(other):
-            return self.combine(self.tracked_terms() + other.tracked_terms())
-        total: Self = self._sum(self.terms() + other.terms())  # its weights are checked already
-        return total
+        return total([self, other])
 
     def __mul__(self, factor: Any) -> Self:
         scale: Any = as_number(factor, f"the weight of {type(self).__name__}")
@@ -56,3 +54,13 @@ class Term:
         return self + -other
 
     __radd__, __rmul__ = __add__, __mul__
+
+
+def total[Kind: Term](terms: Sequence[Kind]) -> Kind:
+    """The sum of terms of one kind. Added one by one, the earlier ones are copied each time."""
+    whole: Kind
+    if any("weights" in tracked(term) for term in terms):
+        whole = terms[0].combine([pair for term in terms for pair in term.tracked_terms()])
+    else:  # their weights are checked already
+        whole = terms[0]._sum([pair for term in terms for pair in term.terms()])
+    return whole

@@ -1,7 +1,7 @@
 """Plans from cell to cell, on a map whose cells each hold one body."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -78,33 +78,31 @@ class CellGraph(Graph):
         for row in np.flatnonzero(np.isinf(lengths))[:1]:
             raise no_way(int(row), starts, roster, self.radius)
         if roster.groups.any():
-            search = partial(lacam, self, first, assigned, roster.groups, rng, tell)
-            frames = self._quickest(search, lengths.max())
+            searches = _searches(partial(lacam, self, first, assigned, roster.groups, rng, tell))
+            frames = self._quickest(searches, 2 * lengths.max())
         else:
-            frames = self._unlabelled(first, assigned, lengths, tell)
+            searches = self._unlabelled(first, assigned, lengths, tell)
+            frames = self._quickest(searches, 1.05 * lengths.max())
         ends = goals[KDTree(self.nodes[last]).query(frames[-1])[1]] if exact else frames[-1]
         entry, leaving = self._line(starts, frames[0]), self._line(frames[-1], ends)
         return np.concatenate([entry, frames[1:-1], leaving])
 
-    def _quickest(self, search: Callable[[], Index], journey: float) -> Array:
-        """The best of a few random searches: in a maze, one's plan may be thrice another's."""
-        plans = [self._closed_up(search())]
-        with suppress(RuntimeError):  # a later search that gives up takes nothing from the first
-            while len(plans) < _SEARCHES and len(plans[-1]) - 1 > 2 * TICKS * journey:
-                plans.append(self._closed_up(search()))
+    def _quickest(self, searches: Iterator[Index], enough: float) -> Array:
+        """The best of a few plans, or the first that lasts no longer than `enough` cells take."""
+        plans = []
+        for nodes in searches:
+            plans.append(self._closed_up(nodes))
+            if len(plans[-1]) - 1 <= TICKS * enough:
+                break
         return min(plans, key=len)
 
     def _unlabelled(
         self, starts: Index, goals: Index, lengths: Array, tell: Callable[[float], None]
-    ) -> Array:
-        """The quickest of a few plans for bodies that are all alike."""
-        plans = []
+    ) -> Iterator[Index]:
+        """Plans for bodies that are all alike."""
         for tried, toll in enumerate(_TOLLS, 1):
             tell(tried / (len(_TOLLS) + 1))
-            plans.append(self._closed_up(tswap(self._routes(starts, goals, lengths, toll))))
-            if len(plans[-1]) - 1 <= 1.05 * TICKS * lengths.max():
-                break
-        return min(plans, key=len)
+            yield tswap(self._routes(starts, goals, lengths, toll))
 
     def _line(self, a: Array, b: Array) -> Array:
         """Frames from a to b, both included, at no more than a cell in `TICKS`."""
@@ -157,3 +155,11 @@ class CellGraph(Graph):
             routes[body] = tree.way_from(starts[body])
             load[routes[body]] += 1
         return routes
+
+
+def _searches(search: Callable[[], Index]) -> Iterator[Index]:
+    """A few random searches: in a maze, one's plan may be thrice another's."""
+    yield search()
+    with suppress(RuntimeError):  # a later search that gives up takes nothing from the first
+        for _ in range(_SEARCHES - 1):
+            yield search()

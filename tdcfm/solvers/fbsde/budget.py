@@ -56,7 +56,7 @@ class Budget:
         # Errors add in quadrature over the components. A crowd's field has its own, and the longer
         # the clock that a problem needs, the more detail that field has.
         crowd = problem.uses_population * (min(steps / TRAINING_STEPS[1], 1) if swapping else 1)
-        data, effort = max(components, 4 * crowd) ** 0.5, max(components, 8 * crowd) ** (1 / 3)
+        data, effort = components**0.5, max(components, 8 * crowd) ** (1 / 3)
         if guessed:
             data, effort = 0.5, 0.5
         wanted = round(data * POINTS / FEWEST_STEPS) if swapping or guessed else PAIRS_IN_MANY_DIMS

@@ -10,7 +10,7 @@ from tdcfm.interpolants import Bridges
 from tdcfm.problem import Problem
 
 SHARE = 0.1  # of the paths
-DELAY = 0.6  # at most this share of t (1 - t / T)
+DELAY = 1.0  # at most this share of t (1 - t / T)
 LESSON_WEIGHT = 0.05  # small, so that real bridges prevail wherever there are any
 
 
