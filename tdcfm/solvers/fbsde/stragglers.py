@@ -10,7 +10,7 @@ from tdcfm.interpolants import Bridges
 from tdcfm.problem import Problem
 
 SHARE = 0.1  # of the paths
-DELAY = 1.0  # at most this share of t (1 - t / T)
+HASTE = 4.0  # the most by which the time gone, over the time left, is scaled up or down
 LESSON_WEIGHT = 0.05  # small, so that real bridges prevail wherever there are any
 
 
@@ -20,8 +20,8 @@ def off_schedule(problem: Problem, bridges: Bridges) -> Bridges | None:
     if forward is None or backward is None or not problem.walls or problem.dynamics.positions:
         return None
     steps, now = len(x) - 1, torch.arange(len(x)).to(x)[:, None, None]
-    delay = x.new_empty(len(x), max(1, int(SHARE * x.shape[1])), 1).uniform_(-DELAY, DELAY)
-    then = (now + delay * now * (1 - now / steps)).round()
+    haste = HASTE ** x.new_empty(len(x), max(1, int(SHARE * x.shape[1])), 1).uniform_(-1, 1)
+    then = (steps * now / (now + haste * (steps - now))).round()
     index = then.long().expand(-1, -1, x.shape[2])
     hurry, dawdle = (steps - then) / (steps - now).clamp_min(1), then / now.clamp_min(1)
     return Bridges(
