@@ -10,7 +10,7 @@ from tdcfm.interpolants import Bridges
 from tdcfm.problem import Problem
 
 SHARE = 0.1  # of the paths
-HASTE = 4.0  # the most by which the time gone, over the time left, is scaled up or down
+HASTE = 8.0  # the most by which the time gone, over the time left, is scaled up or down
 LESSON_WEIGHT = 0.05  # small, so that real bridges prevail wherever there are any
 
 
