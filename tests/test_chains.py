@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import tdcfm
-from tdcfm.interactions import StateCost
+from tdcfm.geometry import Box, Disc
+from tdcfm.interactions import Obstacle, StateCost
 from tdcfm.interpolants import Scene, TrajectoryOptimised
 from tdcfm.interpolants.action import Action
 from tdcfm.interpolants.chains import Chains
@@ -52,13 +53,16 @@ def distance(x, y):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("move", ["long blocks", "short blocks", "hop"])
+@pytest.mark.parametrize("move", ["long blocks", "short blocks", "hop", "retime"])
 def test_a_move_keeps_the_bridges_law(case, move):
     scene = scene_of(case)
     before, other = (exact_paths(scene, LEFT, RIGHT) for _ in range(2))
     chains = Chains(Action(scene, range(STEPS + 1), before), before[:, None].clone())
     for _ in range(15):
-        chains.hop() if move == "hop" else chains.langevin_in_blocks(12 if "long" in move else 3)
+        if "blocks" in move:
+            chains.langevin_in_blocks(12 if "long" in move else 3)
+        else:
+            getattr(chains, move)()
     assert (chains.x[:, 0] != before).any(0).double().mean() > 0.8
     assert distance(chains.x[:, 0], other) < 0.025
 
@@ -68,6 +72,38 @@ def test_straight_lines_relax_to_the_bridges_law(case):
     scene, start = scene_of(case), -torch.ones(PATHS, 1)
     x = TrajectoryOptimised().connect(scene, start, -start).x[..., 0]
     assert distance(x, exact_paths(scene, LEFT, RIGHT)) < 0.03
+
+
+def round_a_wall(shape, steps, corners, passing):
+    """Chains from (-4, 0) to (4, 0) that pass `corners` (n, 2) at the instant `passing`."""
+    ends = [tdcfm.gaussian([side, 0], 0.3) for side in (-4, 4)]
+    problem = tdcfm.Problem(*ends, Obstacle(shape, 1500), steps=100)
+    k = torch.arange(steps + 1.0)[:, None, None]
+    x0, x1 = (end.sample(len(corners)).float() for end in ends)
+    x = x0.lerp(corners, k / passing).where(
+        k < passing, corners.lerp(x1, (k - passing) / (steps - passing))
+    )
+    scene = Scene(problem, problem.clock(steps), 100)
+    return Chains(Action(scene, range(steps + 1), x), x.mT.contiguous())
+
+
+def test_hops_share_the_paths_evenly_between_two_like_routes():
+    corners = torch.tensor([[0, 1.2]] * 400 + [[0, -1.2]] * 3600)
+    chains = round_a_wall(Disc([0, 0], 0.8), 12, corners, 6)
+    for sweep in range(60):
+        chains.langevin_in_blocks((12, 3)[sweep % 2])
+        if sweep % 3 == 2:
+            chains.hop()
+    assert float((chains.x[6, 1] > 0).double().mean()) == pytest.approx(0.5, abs=0.04)
+
+
+def test_paths_that_round_a_corner_early_come_to_round_it_at_half_time():
+    corners = torch.tensor([[0, 4.3]] * 1000)
+    chains = round_a_wall(Box([-0.1, -20], [0.1, 4]), 48, corners, 20)
+    for _ in range(40):
+        chains.langevin_in_blocks(4)
+        chains.retime()
+    assert float(chains.x[24, 0].mean()) == pytest.approx(0, abs=0.05)
 
 
 @pytest.mark.parametrize("swap_tails", [True, False])

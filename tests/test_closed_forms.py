@@ -66,7 +66,9 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_gaussian_bridges(case):
     interaction, dynamics, terms = CASES[case]
-    solver = tdcfm.FBSDESolver(**SMALL | {"stages": 3 if case == "all at once" else 1})
+    solver = tdcfm.FBSDESolver(
+        **SMALL | {"stages": 3 if case in ("all at once", "strong entropy") else 1}
+    )
     solution = tdcfm.solve(on_a_line(interaction, dynamics), solver)
     mean, variance = assert_matches(solution, 0.12 if "strong" in case else 0.08, **terms)
     for other, row in (

@@ -53,9 +53,9 @@ def test_a_reversed_critic_with_a_mean_field_drift(tmp_path):
 
 
 def assert_same_drift(drift, solution, times, x):
-    for t in times:
-        same = drift(torch.tensor(t), x).isclose(solution.drift(t, x), rtol=2e-3, atol=2e-3)
-        assert same.double().mean() > 0.99  # midway between two walls, either may be the nearest
+    same = [drift(torch.tensor(t), x).isclose(solution.drift(t, x), 2e-3, 2e-3) for t in times]
+    # Midway between two walls, where the filter puts many a step, either may be the nearest.
+    assert torch.stack(same).double().mean() > 0.99
 
 
 @pytest.mark.parametrize("on_a_grid", [False, True])

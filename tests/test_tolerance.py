@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import tdcfm
-from tdcfm.geometry import Disc
+from tdcfm.geometry import Box, Disc
 from tdcfm.interactions import Obstacle, StateCost
 from tdcfm.losses import FlowMatching, Loss
 from tdcfm.nets import GuidedNet
@@ -109,6 +109,16 @@ def test_a_target_of_points_is_met_at_its_points(quick, walls):
     away, dock = torch.cdist(ends.double(), docks.points).min(1)
     assert (away < 0.1).double().mean() > 0.98
     assert (dock.bincount() / 2000).tolist() == pytest.approx(docks.shares.tolist(), abs=0.04)
+
+
+def test_agents_held_up_behind_a_wall_still_find_the_way_round(quick):
+    wall = Obstacle(Box([-0.3, -20], [0.3, 3]), 1500)
+    problem = tdcfm.Problem(G([-6, 0], 0.5), G([6, 0], 0.5), wall, steps=100)
+    solution = tdcfm.solve(problem, quick(stages=0, warm_up=400, batch=512))
+    x = solution.sample(500, seed=0, times=[0.4]).x[0]
+    for step in range(80, 100):  # they have stood still for two fifths of the time
+        x = x + solution.drift(step / 100, x) / 100 + torch.randn_like(x) / 10
+    assert (x - torch.tensor([6, 0])).norm(dim=1).max() < 3.5
 
 
 def test_steps_follow_a_target_that_is_narrow_beside_the_noise(quick):

@@ -134,8 +134,9 @@ class Chains:
         The map is exp(± s(t) d/dt), which keeps volumes and is undone by the other sign.
         """
         x, steps = self.x, len(self.x) - 1
-        waves = math.pi * int(HARMONICS ** float(torch.rand(())))
-        delay = torch.linspace(0, waves, steps + 1).to(x)[1:-1].sin() * self.stretch * steps / waves
+        waves = math.pi * int(HARMONICS ** float(x.new_empty(()).uniform_()))
+        phase = torch.arange(1, steps).to(x) * (waves / steps)
+        delay = phase.sin() * (self.stretch * steps / waves)
         flow = x.new_zeros(steps + 1, steps + 1)
         flow.diagonal(1)[1:], flow.diagonal(-1)[:-1] = delay / 2, -delay / 2
         bends, early = x - x[0], torch.rand_like(x[0, 0]) < 0.5

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from tdcfm.support.checks import as_number
 from tdcfm.support.gradients import needs_gradient, stacked, track, tracked
@@ -34,7 +34,7 @@ class Term:
             return self
         if not isinstance(other, Term) or type(other._sum([])) is not type(self._sum([])):
             return NotImplemented
-        return total([self, other])
+        return total([self, cast(Self, other)])
 
     def __mul__(self, factor: Any) -> Self:
         scale: Any = as_number(factor, f"the weight of {type(self).__name__}")

@@ -24,6 +24,7 @@ POINTS = 614_400  # on all the bridges together
 FEWEST_PAIRS, PAIRS_IN_MANY_DIMS = 3072, 16384
 PAIRED_ROWS, PAIRED_NUMBERS = 2**15, 2**19
 WARM_UP, UPDATES, STAGES = 450, 125, 2
+LONE_UPDATES = 200  # in each half of a stage that does the work of two
 MOST_COMPONENTS = 8  # of an end, that still add to those
 
 PATH_NUMBERS = 2**26  # in one array of training paths: 256 MB in float32
@@ -59,6 +60,8 @@ class Budget:
         data, effort = components**0.5, max(components, 8 * crowd) ** (1 / 3)
         if guessed:
             data, effort = 0.5, 0.5
+        # Chains that settle a crowd between plain ends leave a second stage nothing to re-pair.
+        settled = crowd and swapping and components == 1 and solver.swaps_tails
         wanted = round(data * POINTS / FEWEST_STEPS) if swapping or guessed else PAIRS_IN_MANY_DIMS
         training_steps = _training_steps(problem, steps, solver.pairs or wanted, guessed)
         wanted = max(min(wanted, round(1.5 * wanted * FEWEST_STEPS / training_steps)), FEWEST_PAIRS)
@@ -73,11 +76,11 @@ class Budget:
             steps,
             training_steps,
             rounds=solver.rounds or (1 if swapping or guessed else 3),
-            stages=STAGES - guessed if solver.stages is None else solver.stages,
+            stages=STAGES - bool(guessed or settled) if solver.stages is None else solver.stages,
             pairs=pairs,
             paths=paths,
             warm_up=round(effort * WARM_UP) if solver.warm_up is None else solver.warm_up,
-            updates=solver.updates or round(effort * UPDATES),
+            updates=solver.updates or round(effort * (LONE_UPDATES if settled else UPDATES)),
         )
 
     def given_pairs(self, solver: FBSDESolver) -> Budget:

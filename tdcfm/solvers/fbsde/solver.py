@@ -113,6 +113,11 @@ class FBSDESolver(Solver):
             size is not None for size in (self.stages, self.updates, self.warm_up, self.rounds)
         )
 
+    @property
+    def swaps_tails(self) -> bool:
+        """Whether the interpolant finds the solution's own pairs, where dimensions are few."""
+        return isinstance(self.interpolant, TrajectoryOptimised) and self.interpolant.swap_tails
+
     @classmethod
     def paper(cls, **changes: Any) -> FBSDESolver:
         """The paper read literally: straight lines, a separate flow net, critics of 2 x 64, and
