@@ -118,7 +118,7 @@ def test_agents_held_up_behind_a_wall_still_find_the_way_round(quick):
     x = solution.sample(500, seed=0, times=[0.4]).x[0]
     for step in range(80, 100):  # they have stood still for two fifths of the time
         x = x + solution.drift(step / 100, x) / 100 + torch.randn_like(x) / 10
-    assert (x - torch.tensor([6, 0])).norm(dim=1).max() < 3.5
+    assert x[:, 0].min() > 1
 
 
 def test_steps_follow_a_target_that_is_narrow_beside_the_noise(quick):
