@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import tdcfm
+from tdcfm.couplings import Entropic
 from tdcfm.geometry import Box, Disc
 from tdcfm.interactions import Obstacle, StateCost
 from tdcfm.losses import FlowMatching, Loss
@@ -194,14 +195,19 @@ def test_a_loss_is_told_where_its_points_are(quick):
     assert seen and all((x[:, 0] - 20 * t).abs().max() < 4.5 for t, x in seen)
 
 
-@pytest.mark.parametrize(("weight", "keeps_the_bridge"), [(0.0, True), (60.0, False)])
-def test_an_intricate_end_is_met_beside_a_cost(quick, weight, keeps_the_bridge):
+@pytest.mark.parametrize(
+    ("weight", "coupling", "keeps_the_bridge"),
+    [(0.0, None, True), (60.0, None, False), (None, Entropic(), True)],
+)
+def test_an_intricate_end_is_met_beside_a_cost_or_a_coupling(
+    quick, weight, coupling, keeps_the_bridge
+):
     turns = torch.linspace(0, 12, 120)[:, None]
     coil = torch.cat([turns.cos(), turns.sin()], 1) * (0.5 + turns / 4)
     source, target, exact = planted(coil, 0.12, 8000)
-    slope = StateCost(lambda t, x: weight * x[:, 1])
+    slope = None if weight is None else StateCost(lambda t, x: weight * x[:, 1])
     problem = tdcfm.Problem(source, target, slope, steps=50)
-    solution = tdcfm.solve(problem, quick(stages=0, warm_up=0, pairs=512))
+    solution = tdcfm.solve(problem, quick(stages=0, warm_up=0, pairs=512, coupling=coupling))
     assert (solution.policy.net.frame.bridge is not None) == keeps_the_bridge
     x = solution.sample(2000, seed=0, times=[0.5]).x[0]
     if keeps_the_bridge:

@@ -31,6 +31,7 @@ class Side:
     clock: Clock  # of training, in forward time
     backward: bool
     divergence: Divergence | None = None
+    numbers: int = RECORD_NUMBERS  # this process's share of them
 
     @property
     def net(self) -> ValueNet:
@@ -62,7 +63,7 @@ class Side:
     @torch.no_grad()
     def matches(self, bridges: Bridges, teach_both: bool, weighing: float = 1.0) -> Record:
         """A record of bridges, for the opposite direction alone unless their ends are both true."""
-        kept = max(1, RECORD_NUMBERS // (1 if teach_both else 3) // bridges.x[:, 0].numel())
+        kept = max(1, self.numbers // (1 if teach_both else 3) // bridges.x[:, 0].numel())
         pick = _Picker(bridges.x, kept)
         times, x = self._times, pick(bridges.x)
         context, base, sigma = self._setting(times, x)
@@ -83,7 +84,7 @@ class Side:
     def transitions(self, paths: Tensor, drifts: Tensor) -> Record:
         """A record of the policy's steps, with their TD targets."""
         dt, times = self.clock.dt, self.ordered(self._times)
-        kept = max(1, RECORD_NUMBERS // 4 // paths[:, 0].numel())
+        kept = max(1, self.numbers // 4 // paths[:, 0].numel())
         x, drifts = paths[:, :kept], drifts[:, :kept]
         context, base, sigma = self._setting(times, x)
         base, sigma = (-base if self.backward else base).expand_as(x), sigma[:-1]

@@ -14,7 +14,7 @@ from tdcfm.nets.guided import usual_width
 from tdcfm.problem import Problem
 from tdcfm.solvers.fbsde.budget import Budget
 from tdcfm.solvers.fbsde.ends import draw_evenly
-from tdcfm.solvers.fbsde.experience import Side
+from tdcfm.solvers.fbsde.experience import RECORD_NUMBERS, Side
 from tdcfm.solvers.fbsde.lessons import Lesson
 from tdcfm.solvers.fbsde.mean_field import followed
 from tdcfm.solvers.fbsde.optimiser import Soap
@@ -61,7 +61,8 @@ class Learner:
 
     def side(self, backward: bool) -> Side:
         """The policy as seen from one end."""
-        return Side(self.policy, self.scene.clock, backward, self.solver.divergence)
+        numbers = self.scene.processes.share(RECORD_NUMBERS)
+        return Side(self.policy, self.scene.clock, backward, self.solver.divergence, numbers)
 
     def warm_up(self, lessons: list[Lesson]) -> dict[str, float]:
         """Flow matching alone."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -34,6 +34,8 @@ from tdcfm.support.randomness import seeded
 
 if TYPE_CHECKING:
     from tdcfm.solvers.fbsde.solver import FBSDESolver
+
+FRAME_PATHS = 2**15  # at most, to which the first guess is fitted in every process
 
 Task = Callable[[], dict[str, float]]
 
@@ -66,14 +68,7 @@ class Training:
                 Structure.of(problem, end, draws, device) for end in problem.constraints
             )
             steps = problem.steps or choose_steps(problem, *self.structures)
-            self.bridge: MixtureBridge | None = None
-            self.costless: MixtureBridge | None = None  # the bridge that there would be with no F
-            fit = partial(fit_bridge, problem, self.structures, problem.clock(steps), device)
-            driftless = problem.is_brownian and not problem.dynamics.has_drift
-            if guessing:
-                self.bridge = fit()
-            elif driftless and problem.dim <= FULL_DIMS and are_intricate(self.structures):
-                self.costless = fit()
+            self.bridge = self._fit_bridge(steps) if guessing else None
             self.pairs, self.knots = pairs if pairs is None else pairs.to(self.like), None
             if problem.is_gaussian and solver.coupling is None:
                 self.knots = self._guess_from_pairs(Scene(problem, problem.clock(1), steps))
@@ -89,6 +84,19 @@ class Training:
     def _guessed(self) -> bool:
         """Whether the first guess is a bridge, from which the right pairs can be drawn."""
         return bool(self.bridge or self.knots)
+
+    def _fit_bridge(self, steps: int) -> MixtureBridge | None:
+        return fit_bridge(self.problem, self.structures, self.problem.clock(steps), self.like.device)
+
+    @cached_property
+    def _costless(self) -> MixtureBridge | None:
+        """The bridge that there would be with no F, if the ends are too intricate for a frame."""
+        problem = self.problem
+        driftless = problem.is_brownian and not problem.dynamics.has_drift
+        if not (driftless and problem.dim <= FULL_DIMS and are_intricate(self.structures)):
+            return None
+        with seeded(self.run.seed, "costless"):
+            return self._fit_bridge(self.budget.steps)
 
     def _guess_from_pairs(self, scene: Scene) -> KnotMixture:
         if self.pairs is None:
@@ -165,7 +173,8 @@ class Training:
         if number < budget.rounds - 1:
             budget = replace(budget, pairs=budget.pairs // 2, warm_up=budget.warm_up // 2, stages=0)
         lessons, felt = self._lessons(number, self.processes.share(budget.pairs))
-        paths, crowd = self.processes.gather(lessons[0].bridges.x, dim=1), None
+        paths, crowd = lessons[0].bridges.x[:, : self.processes.share(FRAME_PATHS)], None
+        paths = self.processes.gather(paths, dim=1)
         if problem.uses_population:
             crowd = scene.crowd_sample(lessons[0].bridges.x)
         with seeded(self.run.seed, "net", len(self.history)):  # alike in every process
@@ -175,7 +184,7 @@ class Training:
                 frame = Frame.of_guess(guess, paths, clock, *context_of(problem))
             else:
                 frame = fit_frame(problem, paths, budget.steps, self.structures, not self.best)
-                frame = likelier(frame, self.costless, paths, clock) if self.costless else frame
+                frame = likelier(frame, self._costless, paths, clock) if self._costless else frame
             self.learner = Learner(self.solver, budget, scene, frame, crowd)
         self.learner.crowd_settled = felt
         return {"stage": self.stage, **self.learner.warm_up(lessons)}
