@@ -55,16 +55,22 @@ newest:
 clean:
 	rm -rf build dist docs/_build docs/gallery
 
-$(VENV)/.package: pyproject.toml
+# pip compiles on one core. Some libraries ship files that are not meant to compile.
+define install
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q "$(TORCH)" -e .
+	$(BIN)/python -m pip install -q --no-compile "$(TORCH)" -e "$(1)"
+	-$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib
+endef
+
+$(VENV)/.package: pyproject.toml
+	$(call install,.)
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.package
-	$(BIN)/python -m pip install -q -e ".[dev,docs]"
-	touch $@
+$(VENV)/.dev: pyproject.toml
+	$(call install,.[dev,docs])
+	touch $@ $(VENV)/.package
 
-$(VENV)/.bench: $(VENV)/.package
-	$(BIN)/python -m pip install -q -e ".[bench]"
+$(VENV)/.bench: pyproject.toml
+	$(call install,.[bench])
 	$(BIN)/python -m pip install -q --no-deps torchcfm==1.0.7
 	touch $@

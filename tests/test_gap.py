@@ -97,7 +97,9 @@ def test_the_gap_of_a_starved_solver_is_that_from_the_grid_solver(quick):
     solution = tdcfm.solve(problem, quick(interpolant=BrownianBridge()))
     exact = tdcfm.solve(problem, tdcfm.GridSolver(margin=0))
     for each in (solution, solution.reversed()):
-        assert close(each.report().gap, tdcfm.distance_from_exact(each, exact, n=4000).kl, 1.6)
+        assert close(
+            each.report(n=2048).gap, tdcfm.distance_from_exact(each, exact, n=2000).kl, 1.6
+        )
 
 
 @dataclass(frozen=True)

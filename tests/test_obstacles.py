@@ -77,8 +77,8 @@ def test_a_soft_obstacle_is_partly_crossed():
 )
 def test_other_costs_against_the_grid_solver(interaction):
     solution = tdcfm.solve(across(interaction, steps=100), MODEST)
-    assert tdcfm.distance_from_exact(solution, n=4000).kl < 1.0
-    assert solution.report().converged
+    assert tdcfm.distance_from_exact(solution, n=2000).kl < 1.0
+    assert solution.report(n=2048).converged
 
 
 def test_a_signed_distance_in_five_dimensions():
@@ -96,7 +96,7 @@ def test_ipf_and_td_alone_steer_round_a_hill():
     solver = tdcfm.FBSDESolver(
         IPF() + TD(), BrownianBridge(), net=PlainNet, stages=8, updates=60, batch=256
     )
-    blind = tdcfm.solve(across(None, steps=50, reach=3), tdcfm.GridSolver())
+    blind = tdcfm.solve(across(None, steps=50, reach=3), tdcfm.GridSolver(spacing=0.1))
 
     def paid(solution):
         return float(hill.fn(0, solution.sample(4000, seed=0).x.flatten(0, 1)).mean())

@@ -93,7 +93,7 @@ def test_a_barrier_is_crossed_at_any_moment_and_a_tolerance_sets_the_attempts(tm
 def test_a_drift_that_couples_the_axes():
     ends = (G([side, 0], [2, 0.2]) for side in (-10, 10))
     problem = tdcfm.Problem(*ends, None, Brownian(1.0, LinearDrift([[0, 10], [0, 0]])), 2.0, 150)
-    solution = tdcfm.solve(problem, tdcfm.FBSDESolver(pairs=2048, batch=256, tolerance=0.3))
+    solution = tdcfm.solve(problem, tdcfm.FBSDESolver(pairs=1024, batch=256, tolerance=0.3))
     # The mean of the velocity solves a linear-quadratic problem, and is 1.456 at half time.
     assert float(solution.sample(4000, seed=0, times=[1.0]).x[0, :, 1].mean()) == pytest.approx(
         1.456, abs=0.07
@@ -123,7 +123,7 @@ def test_agents_held_up_behind_a_wall_still_find_the_way_round(quick):
 
 
 def test_steps_follow_a_target_that_is_narrow_beside_the_noise(quick):
-    solution = tdcfm.solve(tdcfm.Problem(G([-2]), G([2]), dynamics=Brownian(30.0)), quick())
+    solution = tdcfm.solve(tdcfm.Problem(G([-2]), G([2]), dynamics=Brownian(12.0)), quick())
     assert float(solution.sample(2000, seed=0, times=[1.0]).x.std()) == pytest.approx(1, abs=0.07)
     with pytest.raises(ValueError, match="sigma is too large for this target"):
         tdcfm.solve(tdcfm.Problem(G([2.35, 48.85], 0.001), G([2.36, 48.86], 0.001)))

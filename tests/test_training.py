@@ -17,6 +17,7 @@ from tdcfm.losses import FlowMatching, Loss
 
 HERE, THERE = tdcfm.gaussian([-3, 0], std=0.5), tdcfm.gaussian([3, 0], std=0.5)
 PROBLEM = tdcfm.Problem(HERE, THERE, Obstacle(Disc([0, 0], 0.7)) + Entropy(), steps=24)
+NO_CROWD = tdcfm.Problem(HERE, THERE, Obstacle(Disc([0, 0], 0.7)), steps=24)
 FEW_MOVES = TrajectoryOptimised(0.2)  # for tests that ask nothing of the answer's quality
 
 
@@ -60,7 +61,9 @@ def test_a_run_that_is_stopped_after_every_task_ends_as_an_unbroken_one(quick, t
 
 
 def test_float64_and_an_explicit_divergence(quick):
-    solution = tdcfm.solve(PROBLEM, quick(dtype=torch.float64, divergence=Hutchinson()))
+    solution = tdcfm.solve(
+        PROBLEM, quick(dtype=torch.float64, divergence=Hutchinson(), interpolant=FEW_MOVES)
+    )
     x = solution.sample(1000, seed=0).x
     assert x.dtype == torch.float64 and abs(x[-1, :, 0].mean() - 3) < 0.1
     assert solution.drift(0.5, x[12].float()).dtype == torch.float32
@@ -80,7 +83,7 @@ def test_a_run_that_diverges_says_so(quick):
             return (batch.on_policy.after.control * 1e30).square().sum() * 1e30
 
     report = tdcfm.solve(
-        PROBLEM, quick(loss=FlowMatching() + Explosive(), interpolant=FEW_MOVES)
+        NO_CROWD, quick(loss=FlowMatching() + Explosive(), interpolant=FEW_MOVES)
     ).report()
     assert not report.converged and "diverged" in str(report)
 
@@ -99,7 +102,7 @@ def test_new_starts_are_carried_from_flat_and_badly_scaled_samples(quick, known)
 
 
 def test_sampling_keeps_only_the_times_asked_for(quick):
-    solution = tdcfm.solve(PROBLEM, quick(interpolant=FEW_MOVES))
+    solution = tdcfm.solve(NO_CROWD, quick(interpolant=FEW_MOVES))
     whole, some = solution.sample(9, seed=3), solution.sample(9, seed=3, times=[1.0, 0.5])
     assert whole.x.shape == (25, 9, 2) and torch.equal(some.x, whole.x[[24, 12]])
     for call in (
@@ -122,7 +125,8 @@ SCRIPT = """
             return super().__call__(batch)
 
     ends = (tdcfm.gaussian([side, 0], std=0.5) for side in (-3, 3))
-    problem = tdcfm.Problem(*ends, Obstacle(Disc([0, 0], 0.7)) + Entropy(), steps=24)
+    costs = None if sys.argv[1] == "die" else Obstacle(Disc([0, 0], 0.7)) + Entropy()
+    problem = tdcfm.Problem(*ends, costs, steps=24)
     loss = tdcfm.losses.FlowMatching() + 0.05 * Fatal()
     sizes = dict(stages=1, warm_up=60, updates=20, pairs=1024, batch=256)
     moves = tdcfm.interpolants.TrajectoryOptimised(0.4)

@@ -86,7 +86,9 @@ class Training:
         return bool(self.bridge or self.knots)
 
     def _fit_bridge(self, steps: int) -> MixtureBridge | None:
-        return fit_bridge(self.problem, self.structures, self.problem.clock(steps), self.like.device)
+        return fit_bridge(
+            self.problem, self.structures, self.problem.clock(steps), self.like.device
+        )
 
     @cached_property
     def _costless(self) -> MixtureBridge | None:
