@@ -7,6 +7,7 @@ BIN := $(VENV)/bin
 # Many tests start a process, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
+FOR_TESTS := .[dev,docs]
 QUICK := $(patsubst %,tests/test_%.py,cli hashing maps metrics plot point_files problem_files saving storage swarm)
 LOWEST = $(shell sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 NEWEST_PYTHON ?= python3.15
@@ -67,7 +68,7 @@ $(VENV)/.package: pyproject.toml
 	touch $@
 
 $(VENV)/.dev: pyproject.toml
-	$(call install,.[dev,docs])
+	$(call install,$(FOR_TESTS))
 	touch $@ $(VENV)/.package
 
 $(VENV)/.bench: pyproject.toml

@@ -12,6 +12,7 @@ ON_THEIR_OWN = (
     "gap",
     "tradeoff",
     "ablation",
+    "cushion",
     "grid",
     "sampling",
     "distributed",

@@ -141,7 +141,7 @@ def test_ipf_and_td_alone(actor):
 def test_the_papers_settings():
     problem = tdcfm.Problem(tdcfm.gaussian([-1.0]), tdcfm.gaussian([1.0]), steps=50)
     solution = tdcfm.solve(
-        problem, tdcfm.FBSDESolver.paper(stages=8, updates=40, learning_rate=0.007, batch=128)
+        problem, tdcfm.FBSDESolver.paper(stages=10, updates=50, learning_rate=0.005)
     )
     x = solution.sample(10_000, seed=0, times=[0.5, 1]).x[..., 0]
     assert x.mean(1).tolist() == pytest.approx([0, 1], abs=0.15)

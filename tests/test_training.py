@@ -11,9 +11,10 @@ import torch
 import tdcfm
 from tdcfm.divergence import Hutchinson
 from tdcfm.geometry import Disc
-from tdcfm.interactions import Entropy, Obstacle
+from tdcfm.interactions import Congestion, Entropy, Obstacle
 from tdcfm.interpolants import BrownianBridge, TrajectoryOptimised
 from tdcfm.losses import FlowMatching, Loss
+from tdcfm.solvers.fbsde import budget
 
 HERE, THERE = tdcfm.gaussian([-3, 0], std=0.5), tdcfm.gaussian([3, 0], std=0.5)
 PROBLEM = tdcfm.Problem(HERE, THERE, Obstacle(Disc([0, 0], 0.7)) + Entropy(), steps=24)
@@ -58,6 +59,24 @@ def test_a_run_that_is_stopped_after_every_task_ends_as_an_unbroken_one(quick, t
     assert torch.equal(paths_of(resumed), paths_of(tdcfm.solve(PROBLEM, solver)))
     with pytest.raises(ValueError, match="checkpoint of another problem"):
         tdcfm.solve(PROBLEM.reversed(), solver, checkpoint=file)
+
+
+@pytest.mark.parametrize("done", [3, 7])
+def test_a_checkpoint_keeps_the_stages_that_it_began_with(tmp_path, monkeypatch, done):
+    problem, file = tdcfm.Problem(HERE, THERE, Congestion(), steps=24), tmp_path / "checkpoint"
+    solver = tdcfm.FBSDESolver(interpolant=FEW_MOVES, pairs=256, batch=64, tolerance=50)
+
+    def interrupt(progress):
+        if progress.done == done:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(budget, "WARM_UP", 10)
+    monkeypatch.setattr(budget, "LONE_UPDATES", 5)
+    with monkeypatch.context() as earlier, pytest.raises(KeyboardInterrupt):
+        earlier.setattr(budget, "STAGES", 4)
+        tdcfm.solve(problem, solver, checkpoint=file, callback=interrupt)
+    history = tdcfm.solve(problem, solver, checkpoint=file).history
+    assert next(row["stage"] for row in history if "gap" in row) == 3
 
 
 def test_float64_and_an_explicit_divergence(quick):

@@ -23,7 +23,7 @@ SMOOTH_INSTANTS = 18
 STIFFNESS = 16.0  # nats for each step noise by which a step ends inside a wall's margin
 SLACK = 0.3  # step noises by which bridges press into that margin
 # A wall with a weight is cushioned instead. These bring the bridges' drift, once it is filtered,
-# nearest to the best drift beside a flat wall, which dynamic programming gives.
+# nearest to the best drift beside a flat wall (benchmarks/cushion.py).
 CUSHION, SOFTNESS = 1.9, 0.43  # step noises beyond half the margin; nats for each
 PROBES = 500  # points from all along the paths, at which a function is tried at every instant
 STEEPEST = 30.0  # nats for each step noise
@@ -211,11 +211,12 @@ class Action:
 
     def _pressing(self, wall: Obstacle, distance: Tensor) -> Tensor:
         """The price (steps, n) of starting each step so near to a wall."""
-        if wall.weight is None:
+        if wall.weight is None or not self.problem.is_brownian:
             depth, stiffness = self._depth(wall, distance), STIFFNESS
         else:
             wanted = CUSHION + margin(wall, self.problem.horizon / self.scene.steps) / 2
-            depth, stiffness = (wanted - distance[:-1] / self.step_noise).clamp_min_(0), SOFTNESS
+            depth = (wanted - distance[:-1] / self.step_noise).clamp_min_(0)
+            stiffness = SOFTNESS * self.scene.steps / self.scene.clock.steps
         return stiffness * huber_loss(depth, depth.new_zeros(()).expand_as(depth), reduction="none")
 
     def _depth(self, wall: Obstacle, distance: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tdcfm.interpolants.action import FORBIDDEN, Action, FieldAction
 from tdcfm.interpolants.blocks import Blocks
-from tdcfm.interpolants.hops import redrawn_bends
+from tdcfm.interpolants.hops import FEWEST_PATHS, redrawn_bends
 from tdcfm.interpolants.pairing import neighbourly
 
 ACCEPTANCE = 0.5  # that the size of moves adapts to
@@ -120,9 +120,12 @@ class Chains:
     def hop(self) -> None:
         """Carry whole paths from one typical route to another, over whatever lies between."""
         x, action = self.x, self.action
-        bends = (x - action.blocks([0, len(x) - 1]).line(x)).flatten(0, 1).T
-        shift, odds = redrawn_bends(bends, x[[0, -1]].flatten(0, 1).T)
-        proposal = x + shift.T.reshape(x.shape)
+        if len(x) < 3 or x.shape[2] < FEWEST_PATHS:
+            return
+        bends = (x - action.blocks([0, len(x) - 1]).line(x))[1:-1]
+        shift, odds = redrawn_bends(bends.flatten(0, 1).T, x[[0, -1]].flatten(0, 1).T)
+        proposal = x.clone()
+        proposal[1:-1] += shift.T.reshape(bends.shape)
         accepted = accept(self._extra_cost(proposal) + odds)
         self.x = torch.where(accepted, proposal, x)
         self.forget()

@@ -12,7 +12,8 @@ from tdcfm.density.mixture import GaussianMixture
 
 ROUTES = 8  # components of the mixture
 SHAPE_AXES, END_AXES = 12, 6  # principal axes of the bends, and of the ends that foretell them
-MODELS = 2048  # paths to which the mixture is fitted, at most
+MODELS = 2048  # paths to which the mixture is fitted, or a quarter of them
+FEWEST_PATHS = 4 * ROUTES * (SHAPE_AXES + END_AXES) // 2  # to give half the routes a covariance
 BLUR = 0.02  # of the ends' spread; with it even ends that are points have a density
 
 
@@ -22,13 +23,13 @@ def redrawn_bends(bends: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
 
     The paths that the mixture is fitted to stay where they are, which keeps the move exact.
     """
-    models = torch.randperm(len(bends), device=bends.device)[: min(MODELS, -(-len(bends) // 4))]
+    models = torch.randperm(len(bends), device=bends.device)[: min(MODELS, len(bends) // 4)]
     bends, ends = (each - each[models].mean(0) for each in (bends, ends))
-    axes = torch.svd_lowrank(bends[models], min(SHAPE_AXES, len(models), bends.shape[1]))[2]
+    axes = torch.svd_lowrank(bends[models], min(SHAPE_AXES, bends.shape[1]))[2]
     shapes = bends @ axes
     telling = torch.linalg.svd(ends[models].T @ shapes[models], full_matrices=False).U
     ends = ends @ telling[:, :END_AXES]
-    ends = ends / ends[models].square().mean().sqrt().clamp_min(torch.finfo(ends.dtype).tiny)
+    ends = ends / ends.square().mean().sqrt().clamp_min(torch.finfo(ends.dtype).tiny)
     ends += BLUR * torch.randn_like(ends)
     old = torch.cat([ends, shapes], 1)
     mixture = GaussianMixture.of_groups(old[models], _routes(shapes[models]))

@@ -132,6 +132,7 @@ class Training:
                     restore(saved["learner"]),
                     saved["best"] and restore(saved["best"]),
                 )
+            self.budget = self._budget_begun()
         for number, (task, total) in enumerate(self._tasks()):
             if number == 0:
                 self.run.callback(Progress(len(self.history), max(total, len(self.history))))
@@ -142,6 +143,12 @@ class Training:
                 gaps = [{"gap": row["gap"]} for row in self.history if "gap" in row]
                 latest = (gaps[-1] if gaps else {}) | self.history[-1]
                 self.run.callback(Progress(number + 1, total, latest))
+
+    def _budget_begun(self) -> Budget:
+        """The first attempt's, as a checkpoint has it. Another release may choose other sizes."""
+        if ended := [row["stage"] for row in self.history if "gap" in row]:
+            return replace(self.budget, stages=int(ended[0]))
+        return self.learner.budget if len(self.history) >= self.budget.rounds else self.budget
 
     def _tasks(self) -> Iterator[tuple[Task, int]]:
         """Each task, and how many there are up to the end of its attempt."""
