@@ -97,7 +97,7 @@ class GroupTable(Table):
     def costs(self) -> interactions.Interaction | None:
         """The sum of the obstacles and the other terms."""
         terms = [*(obstacle.build() for obstacle in self.obstacle), *self.interaction]
-        return total(terms) if terms[1:] else next(iter(terms), None)
+        return total(terms) if len(terms) > 1 else next(iter(terms), None)
 
     def problem(self, horizon: float, steps: int | None, tables: Tables) -> Problem:
         """The group's problem. The point files that it reads are added to `tables`."""

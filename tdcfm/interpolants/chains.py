@@ -142,9 +142,9 @@ class Chains:
         delay = phase.sin() * (self.stretch * steps / waves)
         flow = x.new_zeros(steps + 1, steps + 1)
         flow.diagonal(1)[1:], flow.diagonal(-1)[:-1] = delay / 2, -delay / 2
-        bends, early = x - x[0], torch.rand_like(x[0, 0]) < 0.5
+        gone, early = x - x[0], torch.rand_like(x[0, 0]) < 0.5
         ahead, behind = (
-            ((sign * flow).matrix_exp() @ bends.flatten(1)).view_as(x) for sign in (1, -1)
+            ((sign * flow).matrix_exp() @ gone.flatten(1)).view_as(x) for sign in (1, -1)
         )
         proposal = ahead.where(early, behind).add_(x[0])
         proposal[-1] = x[-1]

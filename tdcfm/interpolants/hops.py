@@ -13,7 +13,7 @@ from tdcfm.density.mixture import GaussianMixture
 ROUTES = 8  # components of the mixture
 SHAPE_AXES, END_AXES = 12, 6  # principal axes of the bends, and of the ends that foretell them
 MODELS = 2048  # paths to which the mixture is fitted, or a quarter of them
-FEWEST_PATHS = 4 * ROUTES * (SHAPE_AXES + END_AXES) // 2  # to give half the routes a covariance
+FEWEST_PATHS = 4 * ROUTES * (SHAPE_AXES + END_AXES)  # from which each route can have a covariance
 BLUR = 0.02  # of the ends' spread; with it even ends that are points have a density
 
 
