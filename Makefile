@@ -60,7 +60,7 @@ clean:
 define install
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q --no-compile "$(TORCH)" -e "$(1)"
-	-$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib
+	-$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib
 endef
 
 $(VENV)/.package: pyproject.toml
