@@ -106,6 +106,21 @@ def test_paths_that_round_a_corner_early_come_to_round_it_at_half_time():
     assert float(chains.x[24, 0].mean()) == pytest.approx(0, abs=0.05)
 
 
+def test_bridges_keep_further_off_the_walls_of_a_slit_than_a_cushion_would_hold_them():
+    """The filter keeps a smaller margin there, so agents would touch the walls twice as often."""
+
+    def pressed(shape):
+        ends = [tdcfm.gaussian([side, 0.2], 0.01) for side in (-1, 1)]
+        slope = StateCost(lambda t, x: 300 * x[:, 1])
+        problem = tdcfm.Problem(*ends, Obstacle(shape, 1500) + slope, steps=100)
+        pairs = (end.sample(256).float() for end in ends)
+        x = TrajectoryOptimised().connect(Scene(problem, problem.clock(100), 100), *pairs).x
+        return float((x[20:80, :, 1] < 0.1).double().mean())
+
+    floor = Box([-9, -9], [9, 0])
+    assert pressed(floor | Box([-9, 0.6], [9, 9])) < pressed(floor) / 4
+
+
 @pytest.mark.parametrize("swap_tails", [True, False])
 def test_swapped_tails_give_the_entropic_coupling(swap_tails):
     problem = tdcfm.Problem(tdcfm.gaussian([0.0]), tdcfm.gaussian([0.0]), steps=24)

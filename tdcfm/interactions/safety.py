@@ -6,8 +6,9 @@ by projecting along the wall's normal, as a discrete-time control barrier functi
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -130,6 +131,19 @@ def _limit_approach(
     return move + excess[:, None] * normal
 
 
+def openness(
+    distance_of: Callable[[Tensor], Tensor],
+    x: Tensor,
+    distance: Tensor,
+    normal: Tensor,
+    noise: Tensor | float,
+) -> Tensor:
+    """For points (n, d) beside a wall: 1 in the open, falling to 0 in a narrow passage."""
+    far = torch.full_like(distance, OPEN) * noise
+    free = (distance_of(x + far[:, None] * normal) - distance) / far
+    return (free / 0.7).clamp(0, 1).square()  # a shape may understate its distance
+
+
 def _projection(
     wall: Obstacle, t: Time, x: Tensor, wanted: Tensor | float, noise: Tensor | float
 ) -> Tensor:
@@ -138,9 +152,7 @@ def _projection(
     onset = torch.full_like(distance, ONSET)
     lacking = wanted - distance - _understatement(wall, t, x, distance, normal)
     if wall.weight is not None:
-        far = torch.full_like(distance, OPEN) * noise
-        free = (wall.distance(t, x + far[:, None] * normal) - distance) / far
-        free = (free / 0.7).clamp(0, 1).square()  # a shape may understate its distance
+        free = openness(partial(wall.distance, t), x, distance, normal, noise)
         onset, lacking = onset * (1 + free), lacking - wanted * (1 - TIGHT) * (1 - free)
     shift = softplus(lacking / (noise * onset)) - softplus(-REACH / onset)
     shift = (noise * onset * shift).clamp_min(0)

@@ -13,7 +13,7 @@ from torch.nn.functional import huber_loss
 
 from tdcfm.geometry.shape import length
 from tdcfm.interactions import Obstacle
-from tdcfm.interactions.safety import TIGHT, margin
+from tdcfm.interactions.safety import TIGHT, margin, openness
 from tdcfm.interpolants.base import Scene
 from tdcfm.interpolants.blocks import Blocks
 from tdcfm.interpolants.targets import drift_targets
@@ -22,7 +22,7 @@ from tdcfm.support.times import at_times
 SMOOTH_INSTANTS = 18
 STIFFNESS = 16.0  # nats for each step noise by which a step ends inside a wall's margin
 SLACK = 0.3  # step noises by which bridges press into that margin
-# A wall with a weight is cushioned instead. These bring the bridges' drift, once it is filtered,
+# In the open, a wall with a weight is cushioned instead. These bring the bridges' filtered drift
 # nearest to the best drift beside a flat wall (benchmarks/cushion.py).
 CUSHION, SOFTNESS = 1.9, 0.43  # step noises beyond half the margin; nats for each
 PROBES = 500  # points from all along the paths, at which a function is tried at every instant
@@ -151,7 +151,7 @@ class Action:
             distance = obstacle.distance(self.times, x.mT)
             total += self._crossing(obstacle, x[:-1], x[1:], distance[:-1], distance[1:])
             if obstacle in self.problem.walls:
-                total += self._pressing(obstacle, distance)
+                total += self._pressing(obstacle, x, distance)
         return total
 
     def way_out(self, x: Tensor) -> Tensor:
@@ -209,15 +209,22 @@ class Action:
     def _unchecked_drift(self, t: Any, x: Tensor, crowd: Any) -> Any:
         return at_times(self.problem.dynamics.drift, t, x, self.problem.surrounded(t, crowd))
 
-    def _pressing(self, wall: Obstacle, distance: Tensor) -> Tensor:
+    def _pressing(self, wall: Obstacle, x: Tensor, distance: Tensor) -> Tensor:
         """The price (steps, n) of starting each step so near to a wall."""
+        price = STIFFNESS * _huber(self._depth(wall, distance))
         if wall.weight is None or not self.problem.is_brownian:
-            depth, stiffness = self._depth(wall, distance), STIFFNESS
-        else:
-            wanted = CUSHION + margin(wall, self.problem.horizon / self.scene.steps) / 2
-            depth = (wanted - distance[:-1] / self.step_noise).clamp_min_(0)
-            stiffness = SOFTNESS * self.scene.steps / self.scene.clock.steps
-        return stiffness * huber_loss(depth, depth.new_zeros(()).expand_as(depth), reduction="none")
+            return price
+        reach = CUSHION + margin(wall, self.problem.horizon / self.scene.steps) / 2
+        depth = reach - distance[:-1] / self.step_noise
+        k, i = (depth > 0).nonzero().unbind(1)
+        if len(k):
+            # In a narrow passage the filter leaves more of the keeping off to the drift.
+            near, shape = wall.local(self.times[:-1], x[:-1].mT)[k, i], wall.shape
+            seen = shape.distance_and_normal(near)
+            free = openness(shape.distance, near, *seen, self.step_noise[k, 0])
+            softness = SOFTNESS * self.scene.steps / self.scene.clock.steps
+            price[k, i] = price[k, i].lerp(softness * _huber(depth[k, i]), free)
+        return price
 
     def _depth(self, wall: Obstacle, distance: Tensor) -> Tensor:
         """How many step noises inside the wall's margin each step (steps, n) starts."""
@@ -258,6 +265,10 @@ class Action:
         """The two ends of step k of path i, as the obstacle at rest sees them."""
         starts, ends = obstacle.local(self.times[:-1], a.mT), obstacle.local(self.times[1:], b.mT)
         return starts[k, i], ends[k, i]
+
+
+def _huber(depth: Tensor) -> Tensor:
+    return huber_loss(depth, depth.new_zeros(()).expand_as(depth), reduction="none")
 
 
 def stiffness(scene: Scene, paths: Tensor) -> float:
