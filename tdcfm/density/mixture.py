@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from tdcfm.support.devices import at_once
 
-CACHED_NUMBERS = 2**20  # in the tables of one chunk of points
+CACHED_NUMBERS = 2**18  # in the tables of one chunk of points
 SEARCHED_NUMBERS = 2**24  # points times d², on which the components are found
 SEARCHED_PER_AXIS = 200  # points at least: a few dozen components then have full rank
 SPLIT_ROUNDS = 6  # of EM, after which a split is judged
@@ -84,7 +84,7 @@ class GaussianMixture:
 
     def log_prob(self, x: Tensor) -> Tensor:
         """The log-density (..., n) at points (..., n, d)."""
-        parts = [normalised(self.joint(part))[1] for part, _ in self._chunks(x, None)]
+        parts = [_odds(self.joint(part))[2] for part, _ in self._chunks(x, None)]
         return torch.cat(parts, -1).clamp_min(-1e20).to(x)
 
     def sample(self, n: int) -> Tensor:
@@ -178,7 +178,8 @@ class GaussianMixture:
         sums = torch.zeros_like(self._coefficients, dtype=torch.float64)
         for part, weights in self._chunks(points, counts):
             powers = self._monomials(part)
-            sums += normalised(self._coefficients @ powers)[0] @ powers.mul_(weights).mT
+            odds, total, _ = _odds(self._coefficients @ powers)
+            sums += odds @ powers.mul_(weights / total).mT
         mass, means, scatter = moments(sums, self.means.shape[-1])
         weights = mass / mass.sum(-1, keepdim=True)
         pooled = (weights[..., None, None] * scatter).sum(-3, keepdim=True)
@@ -282,7 +283,13 @@ def moments(sums: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
 
 def normalised(joint: Tensor) -> tuple[Tensor, Tensor]:
     """The softmax (..., k, n) over components, and the log of its normaliser (..., n)."""
+    odds, total, log_total = _odds(joint)
+    return odds / total, log_total
+
+
+def _odds(joint: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The softmax before its division; what to divide it by; and the log of the normaliser."""
     top = joint.detach().amax(-2, keepdim=True)
-    shares = (joint - top).clamp_min(NEGLIGIBLE).exp()
-    total = shares.sum(-2, keepdim=True)
-    return shares / total, (top + total.log())[..., 0, :]
+    odds = (joint - top).clamp_min_(NEGLIGIBLE).exp_()
+    total = odds.sum(-2, keepdim=True)
+    return odds, total, (top + total.log())[..., 0, :]

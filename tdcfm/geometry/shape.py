@@ -108,7 +108,7 @@ class Pieces(NamedTuple):
     @classmethod
     def of(cls, shape: Shape, clearance: float, a: Tensor, b: Tensor) -> Pieces:
         a, b = (end.detach().reshape(-1, end.shape[-1]) for end in (a, b))
-        distances = (shape.distance(end) - clearance for end in (a, b))
+        distances = shape.distance(torch.stack([a, b])) - clearance
         return cls(torch.arange(len(a), device=a.device), a, b, *distances)
 
     def doubtful(self, clearance: float) -> Tensor:

@@ -87,8 +87,8 @@ class SafetyFilter:
             start = wall.local(t, x)
             for factor in (0.5, 0.5, 0.5, 0.0):
                 end = wall.local(t + dt, x + velocity * dt)
-                blocked = wall.shape.touches(start, end) & ~wall.shape.contains(start)
-                if not blocked.any():
+                blocked = wall.shape.touches(start, end)
+                if not (blocked.any() and (blocked := blocked & ~wall.shape.contains(start)).any()):
                     break
                 with_wall = velocity - (end - start) / dt
                 velocity = torch.where(blocked[:, None], with_wall.lerp(velocity, factor), velocity)

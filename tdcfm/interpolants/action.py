@@ -214,8 +214,7 @@ class Action:
         price = STIFFNESS * _huber(self._depth(wall, distance))
         if wall.weight is None or not self.problem.is_brownian:
             return price
-        reach = CUSHION + margin(wall, self.problem.horizon / self.scene.steps) / 2
-        depth = reach - distance[:-1] / self.step_noise
+        depth = CUSHION + self._margin(wall) / 2 - distance[:-1] / self.step_noise
         k, i = (depth > 0).nonzero().unbind(1)
         if len(k):
             # In a narrow passage the filter leaves more of the keeping off to the drift.
@@ -228,9 +227,12 @@ class Action:
 
     def _depth(self, wall: Obstacle, distance: Tensor) -> Tensor:
         """How many step noises inside the wall's margin each step (steps, n) starts."""
-        wanted = margin(wall, self.problem.horizon / self.scene.steps)
-        wanted = SLACK + wanted * (1 if wall.weight is None else TIGHT)
+        wanted = SLACK + self._margin(wall) * (1 if wall.weight is None else TIGHT)
         return (wanted - distance[:-1] / self.step_noise).clamp_min_(0)
+
+    def _margin(self, wall: Obstacle) -> float:
+        """That which the safety filter will keep, on the solution's own clock."""
+        return margin(wall, self.problem.horizon / self.scene.steps)
 
     def _crossing(
         self, obstacle: Obstacle, a: Tensor, b: Tensor, distance_a: Tensor, distance_b: Tensor

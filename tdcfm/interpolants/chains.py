@@ -37,7 +37,7 @@ class Chains:
         first = int(torch.randint(1, length + 1, ())) if length < steps else steps
         blocks = self.action.blocks([0, *range(first, steps, length), steps])
         accepted = self.langevin(blocks, step_size, leniency)
-        self.step_sizes[length] = min(step_size * math.exp(2 * (accepted - ACCEPTANCE)), 4)
+        self.step_sizes[length] = min(_adapted(step_size, accepted, ACCEPTANCE), 4)
 
     def langevin(self, blocks: Blocks, step_size: float, leniency: float = 1.0) -> float:
         """A preconditioned Crank-Nicolson-Langevin (pCNL) move of each block; the share accepted.
@@ -151,8 +151,8 @@ class Chains:
         other = Chains(self.action, proposal)
         accepted = accept(self.dearer(other))
         self.adopt(other, accepted)
-        change = math.exp(2 * (float(accepted.to(x).mean()) - BLIND_ACCEPTANCE))
-        self.stretch = min(self.stretch * change, 0.5)
+        share = float(accepted.to(x).mean())
+        self.stretch = min(_adapted(self.stretch, share, BLIND_ACCEPTANCE), 0.5)
 
     def lift(self) -> bool:
         """Lift paths out of the walls' margins where that is cheaper; whether many were in them.
@@ -232,6 +232,11 @@ class Chains:
             return self._obstacles, None
         self._fields = self._fields or self.action.fields(self.x)
         return self._obstacles, self._fields
+
+
+def _adapted(size: float, accepted: float, wanted: float) -> float:
+    """The next size for a move, so that the share accepted approaches that wanted."""
+    return size * math.exp(2 * (accepted - wanted))
 
 
 def accept(extra_cost: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ Here a path's broad shape is drawn anew, given its ends, from a Gaussian mixture
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
+from tdcfm.density.clusters import clustered
 from tdcfm.density.mixture import GaussianMixture
 
 ROUTES = 8  # components of the mixture
@@ -32,18 +32,9 @@ def redrawn_bends(bends: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
     ends = ends / ends.square().mean().sqrt().clamp_min(torch.finfo(ends.dtype).tiny)
     ends += BLUR * torch.randn_like(ends)
     old = torch.cat([ends, shapes], 1)
-    mixture = GaussianMixture.of_groups(old[models], _routes(shapes[models]))
+    routes = clustered(shapes[models], shapes[models[:ROUTES]])[0]
+    mixture = GaussianMixture.of_groups(old[models], routes[routes.any(1)])
     new = mixture.completed(ends)
     shift, odds = (new - shapes) @ axes.T, mixture.log_prob(torch.cat([ends, new], 1))
     odds -= mixture.log_prob(old)
     return shift.index_fill_(0, models, 0), odds.index_fill_(0, models, 0)
-
-
-def _routes(shapes: Tensor) -> Tensor:
-    """Members (k, n) of the clusters of shapes (n, c), by a few rounds of k-means."""
-    centres = shapes[:ROUTES]
-    for _ in range(4):
-        members = one_hot(torch.cdist(shapes, centres).argmin(1)).to(shapes).T
-        members = members[members.any(1)]
-        centres = members @ shapes / members.sum(1, keepdim=True)
-    return members

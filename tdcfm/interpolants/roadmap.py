@@ -45,10 +45,11 @@ class Roadmap:
     """The graph of free, straight legs between near `nodes` (n, d)."""
 
     def __init__(self, travel: TravelCost, nodes: Tensor) -> None:
-        self.travel, self.nodes = travel, nodes
-        ranks = [rank for rank in NEIGHBOURS if rank < len(nodes)]
-        gaps = (_gaps(part, nodes) for part in nodes.split(1024))
-        near = torch.cat([gap.topk(ranks[-1] + 1, largest=False).indices[:, ranks] for gap in gaps])
+        from scipy.spatial import KDTree
+
+        self.travel, self.nodes, points = travel, nodes, nodes.cpu().numpy()
+        ranks = [1 + rank for rank in NEIGHBOURS if rank < len(nodes)]  # a node is its own nearest
+        near = torch.from_numpy(KDTree(points).query(points, ranks)[1]).to(nodes.device)
         tail = torch.arange(len(nodes), device=nodes.device).repeat_interleave(len(ranks))
         edges = torch.stack([tail, near.flatten()])
         cost = travel(*nodes[edges])

@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from tdcfm.density.clusters import clustered
 from tdcfm.marginals import Atoms
 from tdcfm.metrics import match_quantiles
 
@@ -85,10 +87,8 @@ class _Cells:
             centres = np.vstack([centres, y[random.choice(len(y), p=gaps / gaps.sum())]])
             to_newest = _squared_distances(y, centres[-1:])[:, 0]
             gaps = np.minimum(gaps, to_newest)
-        for _ in range(4):
-            members = np.eye(len(centres))[_squared_distances(y, centres).argmin(1)]
-            members = members[:, members.any(0)]
-            centres = members.T @ y / members.sum(0)[:, None]
+        members, means = clustered(torch.from_numpy(y), torch.from_numpy(centres))
+        centres = means[members.any(1)].numpy()
         if len(centres) == 1:
             return cls(centres, np.zeros(1, int))
 

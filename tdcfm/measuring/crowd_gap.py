@@ -6,6 +6,7 @@ Two estimates are made, each blind to something that the other sees, and the lar
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,10 +34,14 @@ def crowd_gap(crowd: Tensor, target: Tensor, density: EndDensity) -> CrowdGap:
     if isinstance(density, ProductMixture):
         for basis, factor in zip(density.bases, density.factors, strict=True):
             x, y = crowd @ basis, target @ basis
-            few = basis.shape[1] <= NEIGHBOUR_DIMS and len(y.unique(dim=0)) > 0.9 * len(y)
+            few = basis.shape[1] <= NEIGHBOUR_DIMS and _hardly_repeat(y)
             by_place += _of_neighbours(x, y) if few else _of_components(x, y, factor)
     by_level = (_of_surprise(ours, theirs, dearest) for dearest in (FARTHEST, TOUCH))
     return CrowdGap(*(max(nats, by_place, 0.0) for nats in by_level))
+
+
+def _hardly_repeat(points: Tensor) -> bool:
+    return len(np.unique(points.cpu().numpy(), axis=0)) > 0.9 * len(points)
 
 
 def _of_surprise(ours: Tensor, theirs: Tensor, dearest: float) -> float:

@@ -6,14 +6,15 @@ the KL divergence of the paths from that bridge (Donsker and Varadhan's variatio
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 from numpy.polynomial.legendre import leggauss
 from torch import Tensor
-from torch.nn.functional import one_hot
 
+from tdcfm.density.clusters import clustered
 from tdcfm.density.mixture import monomials, normalised
 
 PATHS_PER_FEATURE = 12  # at each end
@@ -21,6 +22,7 @@ MOST_FEATURES = 512  # of one kind: a fit's time grows with their square
 RIDGES = (1e-9, 1e-5, 1e-2)  # on standardised features
 LUCKIEST = 0.002  # share of paths whose residuals are raised: one bad fit would swamp exp(−r)
 EFFECTIVE_SHARE = 0.2
+POWERS = tuple((k / 30) ** 2 for k in range(30, -1, -1))  # to which weights may be tempered
 SCORING_STEPS, QUADRATURE = 4, 4
 
 
@@ -62,9 +64,12 @@ def divergence(residual: Tensor) -> float:
 
 def effective_power(log_weights: Tensor, share: float) -> float:
     """The highest power, up to 1, at which weights (n,) leave that share of the paths effective."""
-    powers = torch.linspace(1, 0, 31).to(log_weights).square()
-    squares = (powers[:, None] * log_weights).softmax(1).square().sum(1)
-    return float(powers[(squares * share * len(log_weights) <= 1).int().argmax()])
+
+    def suffices(power: float) -> bool:
+        weights = (power * log_weights).softmax(0)
+        return float(weights @ weights) * share * len(weights) <= 1
+
+    return POWERS[bisect_left(POWERS, True, hi=len(POWERS) - 1, key=suffices)]
 
 
 def _residuals(work: Tensor, table: Tensor) -> Iterator[Tensor]:
@@ -97,15 +102,12 @@ def _features(end: PathEnd) -> Iterator[Tensor]:
 
     # Integrated from the middle of a small cell, the control gives Y at any fineness, but for one
     # constant in each cell.
-    centres = x[: max(room // 6, 2)]
-    for _ in range(4):
-        cells = one_hot(torch.cdist(x, centres).argmin(1), len(centres)).to(x)
-        centres = centres.where(cells.sum(0)[:, None] == 0, cells.T @ x / cells.sum(0)[:, None])
-    reach, (nodes, weights) = x - cells @ centres, leggauss(QUADRATURE)
+    cells, centres = clustered(x, x[: max(room // 6, 2)])
+    reach, (nodes, weights) = x - cells.T @ centres, leggauss(QUADRATURE)
     slopes = (
         w * end.gradient(x - (1 + s) / 2 * reach) for s, w in zip(nodes, weights, strict=True)
     )
-    yield torch.cat([cells, (sum(slopes) * reach).sum(1, keepdim=True)], 1)
+    yield torch.cat([cells.T, (sum(slopes) * reach).sum(1, keepdim=True)], 1)
 
     leading = z[:, : int(math.sqrt(max(room - 2 * z.shape[1], 0)))]
     yield monomials(leading.T).T[:, 1 + leading.shape[1] :]

@@ -132,8 +132,8 @@ class Frame:
         """Rows of a table over the clock, interpolated at times (b,)."""
         tick = (t / (self.horizon / (len(table) - 1))).clamp(0, len(table) - 1)
         row = tick.long().clamp_max(len(table) - 2)
-        share = (tick - row).reshape(-1, *[1] * (table.ndim - 1))
-        return table[row].lerp(table[row + 1], share.to(table))
+        share = (tick - row).reshape(-1, *[1] * (table.ndim - 1)).to(table)
+        return table.index_select(0, row).lerp(table.index_select(0, row + 1), share)
 
     def mixed(self, slopes: Tensor) -> Tensor:
         """Gradients (..., d) as the noise feels them (..., r): Z = sigma mixed(∇Y)."""

@@ -10,6 +10,10 @@ Device = torch.device | str
 
 ACCELERATOR_PARTS = 32  # of a processor's, that an accelerator takes at once
 
+# glibc hands freed memory back to the system until it has seen a block this large (mallopt(3)).
+# Until then every step of a sampler faults its arrays in anew, which takes a third of its time.
+torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
+
 
 def at_once(count: int, like: Tensor) -> int:
     """The size of a part of some work, given the `count` that suits a processor's cache.

@@ -10,6 +10,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+# Up to here messages cost more than their numbers, and gathering sends half as many as reducing.
+GATHERED_NUMBERS = 2**18
+
 
 @dataclass(frozen=True)
 class ProcessGroup:
@@ -58,11 +61,13 @@ class ProcessGroup:
 
     def average(self, tensor: Tensor) -> Tensor:
         """Replace `tensor` by its mean over the processes."""
-        if self.size > 1:
-            with self._together():
-                dist.all_reduce(sent := _sendable(tensor))
-            tensor.copy_(sent / self.size)
-        return tensor
+        if self.size == 1:
+            return tensor
+        if self.size * tensor.numel() <= GATHERED_NUMBERS:
+            return tensor.copy_(self.gather(tensor[None]).mean(0))
+        with self._together():
+            dist.all_reduce(sent := _sendable(tensor))
+        return tensor.copy_(sent / self.size)
 
     def follow(self, tensor: Tensor) -> Tensor:
         """Replace `tensor` by the leader's."""

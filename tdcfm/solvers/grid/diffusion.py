@@ -6,15 +6,17 @@ the variation across a few nodes has to fit the range of a float. A short run, s
 across an aisle, is a single block with no neighbourhood.
 """
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
+import torch
 
 from tdcfm.solvers.grid.mesh import NOTHING, Array, Mesh
 
 _TOP, _BOTTOM = 650.0, -700.0  # the exponents in use, of the 709 to -708 that float64 has
-_NUMBERS = 40_000  # handled at once, so that they stay in the cache
+_NUMBERS = 32_000  # handled at once: they stay in the cache, and torch wakes no threads for them
 
 _Table = tuple[Array, Array]
 
@@ -36,7 +38,9 @@ class Diffusion:
             values = field.take(read, mode="clip")
             shift = values.max(0) - _TOP
             values -= shift
-            np.exp(values.clip(_BOTTOM, _TOP, out=values), out=values)
+            values.clip(_BOTTOM, _TOP, out=values)
+            values *= math.log2(math.e)
+            torch.from_numpy(values).exp2_()  # NumPy's exp of float64 can take five times as long
             smooth = _kernel(width, self.reach, len(read), len(write)) @ values
             np.log(smooth, out=smooth)
             smooth += shift
