@@ -17,6 +17,8 @@ NEWEST_PYTHON ?= python3.15
 # Two processes of one thread each get far more done than one process of two.
 test: export OMP_NUM_THREADS = 1
 test: export OPENBLAS_NUM_THREADS = 1
+# On a virtual machine page faults are dear, and huge pages spare most of them.
+test: export GLIBC_TUNABLES = glibc.malloc.hugetlb=1
 test: $(VENV)/.dev
 	$(MAKE) -j 2 pytest lint docs examples
 

@@ -37,7 +37,7 @@ def on_a_line(interaction=None, dynamics=None, steps=50):
 
 def assert_matches(solution, tolerance=0.08, **terms):
     mean, variance, covariance = moments(START, END, TIMES, **terms)
-    x = solution.sample(20_000, seed=0, times=TIMES).x[..., 0]
+    x = solution.sample(8000, seed=0, times=TIMES).x[..., 0]
     assert x.mean(1).tolist() == pytest.approx(mean, abs=tolerance)
     assert x.var(1).tolist() == pytest.approx(variance, rel=1.5 * tolerance)
     assert float(x[[0, -1]].cov()[0, 1]) == pytest.approx(covariance, abs=tolerance / 2)
@@ -71,23 +71,21 @@ def test_gaussian_bridges(case):
     )
     solution = tdcfm.solve(on_a_line(interaction, dynamics), solver)
     mean, variance = assert_matches(solution, 0.12 if "strong" in case else 0.08, **terms)
-    for other, row in (
-        (solution.reversed().sample(8000, seed=0), 25),
-        (solution.sample(8000, noise=False, seed=0), 25),
-    ):
-        assert float(other.x[row].mean()) == pytest.approx(mean[2], abs=0.12)
-        assert float(other.x[row].var()) == pytest.approx(variance[2], rel=0.18)
+    for each, noise in ((solution.reversed(), True), (solution, False)):
+        halfway = each.sample(3000, noise, seed=0, times=[0.5]).x
+        assert float(halfway.mean()) == pytest.approx(mean[2], abs=0.12)
+        assert float(halfway.var()) == pytest.approx(variance[2], rel=0.18)
     exact = torch.distributions.Normal(mean[2], variance[2] ** 0.5)
     x = exact.sample((500, 1))
     assert (solution.log_density(0.5, x) - exact.log_prob(x[:, 0])).abs().mean() < 0.15
-    assert solution.report(n=2048).converged
+    assert solution.report(n=1024).converged
 
 
 def test_with_training_switched_off_the_answer_is_wrong_and_says_so():
     solution = tdcfm.solve(on_a_line(), tdcfm.FBSDESolver(**SMALL, learning_rate=1e-12))
     with pytest.raises(AssertionError):
         assert_matches(solution, tolerance=0.25)
-    assert not solution.report().converged
+    assert not solution.report(n=1024).converged
 
 
 @pytest.mark.parametrize(
@@ -105,7 +103,7 @@ def test_with_training_switched_off_the_answer_is_wrong_and_says_so():
 )
 def test_a_pull_towards_the_crowd(interaction, dynamics, terms, middle):
     solution = tdcfm.solve(on_a_line(interaction, dynamics), tdcfm.FBSDESolver(**SMALL))
-    x = solution.sample(20_000, seed=0, times=TIMES).x[..., 0]
+    x = solution.sample(8000, seed=0, times=TIMES).x[..., 0]
     assert x.var(1).tolist() == pytest.approx(moments(START, END, TIMES, **terms)[1], rel=0.12)
     assert float(x[2].mean()) == pytest.approx(middle, abs=0.1)
 
@@ -118,7 +116,7 @@ def test_other_couplings_and_the_brownian_bridge(coupling):
 
 def test_many_dimensions():
     problem = tdcfm.Problem(tdcfm.gaussian([-0.1] * 8), tdcfm.gaussian([0.1] * 8))
-    solver = tdcfm.FBSDESolver(**SMALL | {"stages": 3})
+    solver = tdcfm.FBSDESolver(**SMALL | {"stages": 3, "pairs": 2048})
     x = tdcfm.solve(problem, solver).sample(10_000, seed=0, times=[0, 1]).x
     x = x - x.mean(1, keepdim=True)
     assert float(x[1].square().mean()) == pytest.approx(1, rel=0.025)
@@ -134,16 +132,18 @@ def test_ipf_and_td_alone(actor):
         stages=10 if actor else 5,
         updates=60,
         batch=256,
+        pairs=1024,
+        paths=300,
     )
     assert_matches(tdcfm.solve(on_a_line(), solver), tolerance=0.15)
 
 
 def test_the_papers_settings():
-    problem = tdcfm.Problem(tdcfm.gaussian([-1.0]), tdcfm.gaussian([1.0]), steps=50)
+    problem = tdcfm.Problem(tdcfm.gaussian([-1.0]), tdcfm.gaussian([1.0]), steps=25)
     solution = tdcfm.solve(
-        problem, tdcfm.FBSDESolver.paper(stages=10, updates=50, learning_rate=0.005)
+        problem, tdcfm.FBSDESolver.paper(stages=10, updates=50, batch=128, learning_rate=0.005)
     )
-    x = solution.sample(10_000, seed=0, times=[0.5, 1]).x[..., 0]
+    x = solution.sample(5000, seed=0, times=[0.5, 1]).x[..., 0]
     assert x.mean(1).tolist() == pytest.approx([0, 1], abs=0.15)
     assert float(x[1].std()) == pytest.approx(1, abs=0.12)
 

@@ -9,9 +9,11 @@ from gaussian_policy import GaussianPolicy, bridge
 from scipy.integrate import quad
 
 import tdcfm
-from tdcfm.geometry import Disc
+from tdcfm.geometry import Box, Disc
 from tdcfm.interactions import Congestion, Entropy, Obstacle, StateCost
+from tdcfm.interactions.safety import KEEP_OUT_MARGIN
 from tdcfm.interpolants import BrownianBridge
+from tdcfm.sde import Brownian
 
 
 def close(gap, exact, factor=1.3):
@@ -100,6 +102,25 @@ def test_the_gap_of_a_starved_solver_is_that_from_the_grid_solver(quick):
         assert close(
             each.report(n=2048).gap, tdcfm.distance_from_exact(each, exact, n=2000).kl, 1.6
         )
+
+
+def test_the_margin_from_a_flat_wall_has_the_price_that_images_give():
+    """A Brownian bridge from height h to h stays above m with chance 1 - exp(-2 (h - m)²)."""
+    ends = [tdcfm.gaussian([0.8], 0.1)] * 2
+    problem = tdcfm.Problem(*ends, Obstacle(Box([-9], [0])), steps=400)
+    report = tdcfm.solve(problem, tdcfm.GridSolver()).report()
+    free, kept = (1 - math.exp(-2 * (0.8 - m) ** 2) for m in (0, KEEP_OUT_MARGIN / 400**0.5))
+    assert 0 < report.margin_cost < report.gap
+    assert report.gap == pytest.approx(math.log(free / kept), rel=0.4)
+
+
+@pytest.mark.parametrize("sigma", [1.0, [[1.5, 0.3], [0, 0.6]]], ids=["plain", "matrix"])
+def test_the_gap_counts_the_margin_from_a_wall_to_keep_out_of(sigma):
+    ends = (tdcfm.gaussian([side, 0], 0.5) for side in (-3, 3))
+    problem = tdcfm.Problem(*ends, Obstacle(Disc([0, 0.3], 1.0)), Brownian(sigma), steps=60)
+    solution = tdcfm.solve(problem, tdcfm.GridSolver())
+    exact = tdcfm.distance_from_exact(solution, n=500).kl
+    assert exact > 1 and close(solution.report(n=1024).gap, exact)
 
 
 @dataclass(frozen=True)

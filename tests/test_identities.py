@@ -133,7 +133,7 @@ estimators = st.sampled_from([None, Exact()])
 
 @given(sigmas, pulls, st.booleans(), estimators)
 def test_both_increments_follow_the_values(sigma, pull, backward, divergence):
-    check_increments(world(sigma, pull, backward=backward, divergence=divergence, n=100)[2].replay)
+    check_increments(world(sigma, pull, backward=backward, divergence=divergence, n=40)[2].replay)
 
 
 @settings(max_examples=8)

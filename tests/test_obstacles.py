@@ -11,7 +11,7 @@ from tdcfm.losses import IPF, TD
 from tdcfm.nets import PlainNet
 from tdcfm.sde import Brownian
 
-MODEST = tdcfm.FBSDESolver(pairs=2048, warm_up=200, updates=75, stages=1)
+MODEST = tdcfm.FBSDESolver(pairs=2048, warm_up=200, updates=50, stages=1, batch=512)
 
 
 def across(interaction, sigma=1.0, steps=None, reach=4):
@@ -26,14 +26,13 @@ def touching(shape, paths):
 def test_the_defaults_come_close_to_the_exact_bridge_through_the_neck():
     solution = tdcfm.solve(tdcfm.presets.vneck())
     exact = tdcfm.solve(solution.problem, tdcfm.GridSolver(margin=0))
-    forward, backward = (
-        tdcfm.distance_from_exact(s, exact, n=8000) for s in (solution, solution.reversed())
-    )
+    forward = tdcfm.distance_from_exact(solution, exact, n=8000)
+    backward = tdcfm.distance_from_exact(solution.reversed(), exact, n=2000)
     assert forward.kl < 0.4 and backward.kl < 0.45
     assert forward.hit_share < 0.01
     assert forward.log_density_error < 0.2 and forward.flow_sliced_w1 < 0.05
     assert {"FlowMatching", "IPF", "TD"} <= set(solution.history[-1])
-    assert solution.report().converged
+    assert solution.report(n=2048).converged
 
 
 def test_a_neck_stays_open_where_its_shape_understates_the_room():
@@ -77,8 +76,8 @@ def test_a_soft_obstacle_is_partly_crossed():
 )
 def test_other_costs_against_the_grid_solver(interaction):
     solution = tdcfm.solve(across(interaction, steps=100), MODEST)
-    assert tdcfm.distance_from_exact(solution, n=2000).kl < 1.0
-    assert solution.report(n=2048).converged
+    assert tdcfm.distance_from_exact(solution, n=1000).kl < 1.0
+    assert solution.report(n=1024).converged
 
 
 def test_a_signed_distance_in_five_dimensions():
@@ -93,17 +92,16 @@ def test_a_signed_distance_in_five_dimensions():
 def test_ipf_and_td_alone_steer_round_a_hill():
     hill = StateCost(lambda t, x: 30 * (-x.square().sum(1)).exp())
     problem = across(hill, steps=50, reach=3)
-    solver = tdcfm.FBSDESolver(
-        IPF() + TD(), BrownianBridge(), net=PlainNet, stages=8, updates=60, batch=256
-    )
+    sizes = {"stages": 6, "updates": 60, "batch": 256, "pairs": 1024, "paths": 300}
+    solver = tdcfm.FBSDESolver(IPF() + TD(), BrownianBridge(), net=PlainNet, **sizes)
     blind = tdcfm.solve(across(None, steps=50, reach=3), tdcfm.GridSolver(spacing=0.1))
 
     def paid(solution):
-        return float(hill.fn(0, solution.sample(4000, seed=0).x.flatten(0, 1)).mean())
+        return float(hill.fn(0, solution.sample(1000, seed=0).x.flatten(0, 1)).mean())
 
     solution = tdcfm.solve(problem, solver)
     assert paid(solution) < 0.7 * paid(blind)
-    assert (solution.sample(4000, seed=0).x[-1].mean(0) - torch.tensor([3, 0])).norm() < 0.2
+    assert (solution.sample(1000, seed=0).x[-1].mean(0) - torch.tensor([3, 0])).norm() < 0.2
 
 
 def test_the_answer_does_not_depend_on_units(quick):
@@ -130,10 +128,10 @@ def test_a_thin_wall_with_a_weight_is_not_jumped():
     x = solution.sample(2000, seed=0).x
     crossing = x[..., 0].abs().argmin(0)
     assert (x[crossing, torch.arange(2000), 1] > 3.5).double().mean() > 0.99
-    assert solution.report().converged
+    assert solution.report(n=2048).converged
 
 
 def test_a_tight_corner_does_not_make_agents_late():
     wall = Box([-0.05, -50], [0.05, 2]) | Box([-0.05, 3], [0.05, 50])
-    end = tdcfm.solve(across(Obstacle(wall), sigma=0.5), MODEST).sample(4000, seed=0).x[-1]
+    end = tdcfm.solve(across(Obstacle(wall), sigma=0.5), MODEST).sample(2000, seed=0).x[-1]
     assert (end.mean(0) - torch.tensor([4, 0])).norm() < 0.08

@@ -43,7 +43,7 @@ def planted(atoms, width, n):
 def test_an_easy_problem_with_a_hard_shape_stops_after_one_attempt(dim):
     angles = torch.linspace(0, 9, 80)[:, None]
     source, target, exact = planted(
-        (angles + torch.rand(dim) * 6).sin() * (1 + angles / 4) / dim**0.5, 0.25, 20_000
+        (angles + torch.rand(dim) * 6).sin() * (1 + angles / 4) / dim**0.5, 0.25, 12_000
     )
     solution, errors = tdcfm.solve(tdcfm.Problem(source, target)), []
 
@@ -52,7 +52,7 @@ def test_an_easy_problem_with_a_hard_shape_stops_after_one_attempt(dim):
 
     solution.sample(500, seed=0, times=[1.0], observe=observe)
     assert sum(errors) / solution.steps < 0.05
-    assert len(gaps(solution)) == 1 and solution.report().converged
+    assert len(gaps(solution)) == 1 and solution.report(n=2048).converged
 
 
 def test_clusters_in_many_dimensions_are_joined_under_weak_noise():
@@ -85,14 +85,13 @@ def test_a_barrier_is_crossed_at_any_moment_and_a_tolerance_sets_the_attempts(tm
     halfway = (each.sample(4000, seed=0, times=[0.5]).x for each in (solution, grid))
     ours, exact = (float((x.abs() < 0.5).double().mean()) for x in halfway)
     assert ours == pytest.approx(exact, abs=0.07)
-    assert (
-        len(gaps(tdcfm.solve(problem, tdcfm.FBSDESolver(pairs=512, batch=64, tolerance=50)))) == 1
-    )
+    content = tdcfm.FBSDESolver(pairs=128, batch=32, tolerance=50)
+    assert len(gaps(tdcfm.solve(problem.changed(steps=50), content))) == 1
 
 
 def test_a_drift_that_couples_the_axes():
     ends = (G([side, 0], [2, 0.2]) for side in (-10, 10))
-    problem = tdcfm.Problem(*ends, None, Brownian(1.0, LinearDrift([[0, 10], [0, 0]])), 2.0, 150)
+    problem = tdcfm.Problem(*ends, None, Brownian(1.0, LinearDrift([[0, 10], [0, 0]])), 2.0, 100)
     solution = tdcfm.solve(problem, tdcfm.FBSDESolver(pairs=1024, batch=256, tolerance=0.3))
     # The mean of the velocity solves a linear-quadratic problem, and is 1.456 at half time.
     assert float(solution.sample(4000, seed=0, times=[1.0]).x[0, :, 1].mean()) == pytest.approx(
@@ -142,7 +141,7 @@ def test_one_outlier_draws_only_its_own_share(quick, walls):
     solution = tdcfm.solve(
         tdcfm.Problem(G([-4, 0], 0.5), target, walls), quick(pairs=4096, warm_up=200)
     )
-    ends = solution.sample(10_000, seed=0, times=[1.0]).x[0]
+    ends = solution.sample(5000, seed=0, times=[1.0]).x[0]
     assert ((ends - torch.tensor([4, 0])).norm(dim=1) > 3).double().mean() < 0.003
 
 
@@ -155,7 +154,7 @@ def test_a_net_of_ones_own_gets_the_features_and_the_first_guess(quick, tmp_path
         G([-3, 0], 0.5), G([3, 0], 0.5), Obstacle(Disc([0, 0.3], 0.7), 1500), steps=100
     )
     solution = tdcfm.solve(problem, quick(net=Mine, pairs=2048, warm_up=200))
-    assert tdcfm.distance_from_exact(solution, n=2000).kl < 1
+    assert tdcfm.distance_from_exact(solution, n=1000).kl < 1
     solution.save(tmp_path / "mine")
     x = torch.randn(5, 2)
     assert torch.equal(

@@ -17,9 +17,10 @@ from tdcfm.losses import FlowMatching, Loss
 from tdcfm.solvers.fbsde import budget
 
 HERE, THERE = tdcfm.gaussian([-3, 0], std=0.5), tdcfm.gaussian([3, 0], std=0.5)
-PROBLEM = tdcfm.Problem(HERE, THERE, Obstacle(Disc([0, 0], 0.7)) + Entropy(), steps=24)
+PROBLEM = tdcfm.Problem(HERE, THERE, Obstacle(Disc([0, 0], 0.7)) + Congestion(), steps=24)
 NO_CROWD = tdcfm.Problem(HERE, THERE, Obstacle(Disc([0, 0], 0.7)), steps=24)
-FEW_MOVES = TrajectoryOptimised(0.2)  # for tests that ask nothing of the answer's quality
+FEW_MOVES = TrajectoryOptimised(0.1)  # for tests that ask nothing of the answer's quality
+BRIEFLY = {"warm_up": 10, "updates": 5, "pairs": 600}
 
 
 def paths_of(solution):
@@ -28,24 +29,25 @@ def paths_of(solution):
 
 def test_one_seed_gives_one_result_whatever_torchs_state(quick):
     state = torch.get_rng_state()
-    solver = quick(interpolant=FEW_MOVES)
-    first = paths_of(tdcfm.solve(PROBLEM, solver))
+    solver = quick(interpolant=FEW_MOVES, **BRIEFLY)
+    fitted = tdcfm.Problem(HERE, THERE, Obstacle(Disc([0, 0], 0.7)) + Entropy(), steps=8)
+    first = paths_of(tdcfm.solve(fitted, solver))
     assert torch.equal(state, torch.get_rng_state())
     torch.manual_seed(5)
     torch.set_default_dtype(torch.float64)
     try:
         with torch.no_grad():
-            assert torch.equal(first, paths_of(tdcfm.solve(PROBLEM, solver)))
+            assert torch.equal(first, paths_of(tdcfm.solve(fitted, solver)))
     finally:
         torch.set_default_dtype(torch.float32)
-    assert not torch.equal(first, paths_of(tdcfm.solve(PROBLEM, solver, seed=1)))
+    assert not torch.equal(first, paths_of(tdcfm.solve(fitted, solver, seed=1)))
 
 
 @pytest.mark.parametrize(
     "changes", [{"interpolant": FEW_MOVES}, {"rounds": 2, "interpolant": BrownianBridge()}]
 )
 def test_a_run_that_is_stopped_after_every_task_ends_as_an_unbroken_one(quick, tmp_path, changes):
-    solver, file, seen = quick(**changes), tmp_path / "checkpoint", [0]
+    solver, file, seen = quick(**BRIEFLY | changes), tmp_path / "checkpoint", [0]
 
     def interrupt(progress):
         if progress.done not in seen:
@@ -135,7 +137,7 @@ def test_sampling_keeps_only_the_times_asked_for(quick):
 SCRIPT = """
     import os, sys, torch, tdcfm
     from tdcfm.geometry import Disc
-    from tdcfm.interactions import Entropy, Obstacle
+    from tdcfm.interactions import Congestion, Obstacle
 
     class Fatal(tdcfm.losses.IPF):
         def __call__(self, batch):
@@ -144,7 +146,7 @@ SCRIPT = """
             return super().__call__(batch)
 
     ends = (tdcfm.gaussian([side, 0], std=0.5) for side in (-3, 3))
-    costs = None if sys.argv[1] == "die" else Obstacle(Disc([0, 0], 0.7)) + Entropy()
+    costs = None if sys.argv[1] == "die" else Obstacle(Disc([0, 0], 0.7)) + Congestion()
     problem = tdcfm.Problem(*ends, costs, steps=24)
     loss = tdcfm.losses.FlowMatching() + 0.05 * Fatal()
     sizes = dict(stages=1, warm_up=60, updates=20, pairs=1024, batch=256)

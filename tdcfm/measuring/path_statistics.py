@@ -10,6 +10,7 @@ from torch import Tensor
 from tdcfm.density.population import Population
 from tdcfm.geometry.shape import dot, length
 from tdcfm.interactions.obstacle import Obstacle
+from tdcfm.measuring.margin import MarginPrice
 from tdcfm.measuring.solved import Solved
 from tdcfm.sde.clock import Clock
 
@@ -130,6 +131,10 @@ class PathStatistics(PathContacts):
         self.log_ratio = torch.zeros(n, dtype=torch.float64, device="cpu")
         self.field_cost = torch.zeros_like(self.log_ratio)
         self.snapshots: dict[float, Tensor] = {}
+        #: None with momentum, which keeps no such margin, and with no wall to keep out of.
+        self.margin: MarginPrice | None = None
+        if solution.problem.free_space.keep_out.walls and not solution.problem.dynamics.positions:
+            self.margin = MarginPrice(solution)
         steps, self._control = solution.clock.steps, torch.zeros(())
         smooth = all(term.smooth for term in solution.problem.fields.parts)
         self._stride = max(1, steps // (SMOOTH_READINGS if smooth else ROUGH_READINGS))
@@ -157,6 +162,8 @@ class PathStatistics(PathContacts):
             change = control - self._control
             self.step_error += float(change.sub_(change.mean(0)).square_().sum()) / (4 * len(x))
         self._control = control
+        if self.margin and self.window[0] <= k < self.window[1]:
+            self.margin.add(k, x, control)
         if problem.uses_population and k in self._snapshot_steps:
             self.snapshots[t] = x
         if problem.fields.parts:

@@ -13,7 +13,7 @@ from tdcfm.measuring.itinerary import end_costs, follow, whole_gap
 from tdcfm.measuring.path_statistics import PathContacts, RunawayPaths
 from tdcfm.measuring.solved import Solved
 from tdcfm.measuring.structure import Structure
-from tdcfm.measuring.trial import Trial, usual_paths
+from tdcfm.measuring.trial import Gap, Trial, usual_paths
 from tdcfm.measuring.verdict import Verdict, scale_of
 from tdcfm.metrics import Distance, energy_distance, sliced_wasserstein
 from tdcfm.support.checks import as_count
@@ -27,8 +27,9 @@ TRAINING_DIVERGED = 'the paths: training diverged; lower learning_rate, or try d
 class Report:
     """What `paths` fresh paths showed. Costs are in nats a path; None means not measured.
 
-    `gap` estimates the KL divergence of the paths from those of the exact solution. `reasons` lists
-    whatever keeps the solution from counting as converged.
+    `gap` estimates the KL divergence of the paths from those of the exact solution, and
+    `margin_cost` the part of it that buys a safe distance from walls to keep out of. `reasons`
+    lists whatever keeps the solution from counting as converged.
     """
 
     solver: str
@@ -47,6 +48,7 @@ class Report:
     seconds: float | None = None
     gap: float | None = None
     terminal_cost: float | None = None
+    margin_cost: float | None = None
 
     @property
     def converged(self) -> bool:
@@ -72,6 +74,7 @@ class Report:
     def __repr__(self) -> str:
         rows = [
             ("gap from the exact solution", self.gap, "about {:.2f} nats"),
+            ("  of which, the walls' margin", self.margin_cost, "about {:.2f} nats"),
             ("control cost", self.control_cost, "{:.4g} nats"),
             ("running cost", self.running_cost, "{:.4g} nats"),
             ("cost at free ends", self.terminal_cost, "{:.4g} nats"),
@@ -167,7 +170,7 @@ def _measure_legs(solution: Solved, n: int, seed: int) -> Report:
         trial = Trial.run(leg, problem.draw(source, n), Structure.of(problem, target), seed)
         report, verdict = _judged(trial)
         more = verdict.of_gap(trial.gap, verdict.cost, list(report.reasons))
-        reports.append(replace(report, reasons=(*report.reasons, *more), gap=sum(trial.gap)))
+        reports.append(_with_gap(report, trial.gap, more))
     return _joined(solution, reports)
 
 
@@ -176,8 +179,13 @@ def _measure_whole(solution: Solved, n: int, seed: int) -> Report:
     trials = follow(solution, n, seed)
     reports, verdicts = zip(*map(_judged, trials), strict=True)
     report, gap = _joined(solution, list(reports)), whole_gap(trials)
-    reasons = (*report.reasons, *verdicts[0].of_gap(gap, scale_of(trials), list(report.reasons)))
-    return replace(report, reasons=reasons, gap=sum(gap), terminal_cost=end_costs(trials))
+    more = verdicts[0].of_gap(gap, scale_of(trials), list(report.reasons))
+    return replace(_with_gap(report, gap, more), terminal_cost=end_costs(trials))
+
+
+def _with_gap(report: Report, gap: Gap, reasons: Iterator[str]) -> Report:
+    nats = sum(gap) + (report.margin_cost or 0.0)
+    return replace(report, reasons=(*report.reasons, *reasons), gap=nats)
 
 
 def _judged(trial: Trial) -> tuple[Report, Verdict]:
@@ -200,6 +208,7 @@ def _judged(trial: Trial) -> tuple[Report, Verdict]:
         reasons=(*known.reasons, *verdict.faults()),
         control_cost=statistics.control_cost,
         running_cost=statistics.running_cost,
+        margin_cost=statistics.margin and statistics.margin.nats,
         arrived=verdict.arrived,
         touched=statistics.touched() if problem.walls else None,
         touched_noise_free=flow.touched() if problem.walls else None,
@@ -221,7 +230,7 @@ def _joined(solution: Solved, legs: list[Report]) -> Report:
         return 1 - math.prod(1 - share for share in shares)
 
     named = zip(solution.problem.constraints[1:], legs, strict=True)
-    sums = ("steps", "gap", "control_cost", "running_cost", "mean_field_residual")
+    sums = ("steps", "gap", "margin_cost", "control_cost", "running_cost", "mean_field_residual")
     return replace(
         legs[-1],
         reasons=tuple(f"{why} (up to the {end.name})" for end, leg in named for why in leg.reasons),
