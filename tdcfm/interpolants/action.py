@@ -144,13 +144,13 @@ class Action:
         """Regression targets (instants, d, n) for the forward and the backward drift."""
         return drift_targets(self, x, slope)
 
-    def obstacles(self, x: Tensor) -> Tensor:
-        """What each step (steps, n) pays to the obstacles."""
+    def obstacles(self, x: Tensor, pressing: bool = True) -> Tensor:
+        """What each step (steps, n) pays to the obstacles, and for `pressing` on their margins."""
         total = torch.zeros_like(x[1:, 0])
         for obstacle in self.problem.obstacles:
             distance = obstacle.distance(self.times, x.mT)
             total += self._crossing(obstacle, x[:-1], x[1:], distance[:-1], distance[1:])
-            if obstacle in self.problem.walls:
+            if pressing and obstacle in self.problem.walls:
                 total += self._pressing(obstacle, x, distance)
         return total
 

@@ -45,7 +45,7 @@ class Journeys:
             scene = scene_of(leg)
             levels, first = first_paths(scene, x0, x1)
             self.legs.append(Sampler(scene, levels[0], first, swapping, whole=True))
-            self.legs[-1].roughen([0, len(first) - 1])
+            self.legs[-1].begin()
             self.levels.append(levels[1:])
         self.joints = {
             k: Joint(problem, end)

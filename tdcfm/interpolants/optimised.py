@@ -59,7 +59,7 @@ class TrajectoryOptimised(Interpolant):
         if fresh:
             levels, first = first_paths(scene, *paths)
             sampler, sweeps = Sampler(scene, levels[0], first, swapping), float(SWEEPS)
-            sampler.roughen([0, len(levels[0]) - 1])
+            sampler.begin()
         else:
             coarsest = coarsest_steps(scene, paths)
             # Leaving out instants could cut corners, or change what a steep drift does.
