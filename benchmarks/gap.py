@@ -20,19 +20,19 @@ STARVED = tdcfm.FBSDESolver(coupling=ExactOT(), warm_up=40, stages=0, pairs=2048
 BLIND = replace(STARVED, interpolant=BrownianBridge(), coupling=Independent(), warm_up=200)
 PLAIN = replace(STARVED, net=PlainNet, warm_up=150)
 RANDOM = 20
-KEEP_OUT = {
-    "Pillars": Disc([-1, 0.6], 0.8) | Disc([1.2, -0.5], 0.6),
-    "Door": Box([-0.2, -9], [0.2, 0.4]) | Box([-0.2, 1.9], [0.2, 9]),
-    "Wedge": Polygon([(-1, -0.4), (1, -1.5), (0.6, 1.2)]),
+IN_THE_WAY = {
+    "Pillars": Obstacle(Disc([-1, 0.6], 0.8) | Disc([1.2, -0.5], 0.6)),
+    "Door": Obstacle(Box([-0.2, -9], [0.2, 0.4]) | Box([-0.2, 1.9], [0.2, 9])),
+    "Wedge": Obstacle(Polygon([(-1, -0.4), (1, -1.5), (0.6, 1.2)])),
 }
 
 
 def trial(name):
     """A problem's true KL and report, with a good, a starved and a wrong solver."""
     torch.set_num_threads(1)
-    if name in KEEP_OUT:
+    if name in IN_THE_WAY:
         ends = (tdcfm.gaussian([side, 0], 0.4) for side in (-4, 4))
-        case = known.OnGrid(tdcfm.Problem(*ends, Obstacle(KEEP_OUT[name]), steps=200))
+        case = known.OnGrid(tdcfm.Problem(*ends, IN_THE_WAY[name], steps=200))
         solvers = None, STARVED, BLIND
     elif name in PROBLEMS:
         case, solvers = known.OnGrid(PROBLEMS[name]()), (tdcfm.GridSolver(), STARVED, BLIND)
@@ -63,7 +63,7 @@ def draw(points):
 def main():
     header("Problem", "Solver", "True KL", "Gap", "Cost", "Converged")
     points, within, passed_wrongly = [], 0, 0
-    names = [*PROBLEMS, *KEEP_OUT, *known.CASES, *range(RANDOM)]
+    names = [*PROBLEMS, *IN_THE_WAY, *known.CASES, *range(RANDOM)]
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         for name, (dim, results) in zip(names, pool.map(trial, names), strict=True):
             for kind, (kl, report) in zip(("good", "starved", "wrong"), results, strict=True):

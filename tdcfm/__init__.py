@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.3.2"
+__version__ = "0.3.3"
 
 # Names load on first use, so that the command line starts without importing torch.
 _HOMES = {

@@ -11,7 +11,7 @@ from tdcfm.interpolants.base import BridgeDraft, Bridges, Scene
 from tdcfm.interpolants.chains import Chains
 from tdcfm.interpolants.linear_action import action_of
 from tdcfm.interpolants.routes import find_routes
-from tdcfm.interpolants.scouts import with_distant_ways
+from tdcfm.interpolants.scouts import Scouts
 from tdcfm.interpolants.splines import spline_routes
 from tdcfm.interpolants.terrain import on_clock
 from tdcfm.support.devices import at_once
@@ -39,13 +39,12 @@ class Sampler:
 
     def begin(self) -> None:
         """Make chains of the `first_paths`."""
-        self.roughen([0, len(self.action.dt)])
-        x = torch.cat([chains.x for chains in self.parts], 2)
-        # Under a stiff drift, or with momentum, a descent would not get near the least action.
-        if self.scene.problem.is_brownian and coarsest_steps(self.scene, x.mT) == COARSEST:
-            x = with_distant_ways(self.scene, self.action.instants, x)
-            pieces = x.tensor_split(len(self.parts), 2)
-            self.parts = [Chains(self.action, piece.contiguous()) for piece in pieces]
+        first = torch.cat([chains.x for chains in self.parts], 2)
+        self.roughen([0, len(first) - 1])
+        noisy = torch.cat([chains.x for chains in self.parts], 2)
+        scouts = Scouts(self.scene, self.action.instants, first)
+        pieces = scouts.offered(noisy).tensor_split(len(self.parts), 2)
+        self.parts = [Chains(self.action, piece.contiguous()) for piece in pieces]
 
     def roughen(self, pins: list[int]) -> None:
         """Give straight pieces their noise and margins, before the crowd is read from them."""

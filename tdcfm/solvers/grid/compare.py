@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tdcfm.density.population import Population
 from tdcfm.marginals import TerminalCost
+from tdcfm.measuring.verdict import SETTLED_NATS
 from tdcfm.metrics import sliced_wasserstein
 from tdcfm.problem import Problem
 from tdcfm.solution import Solution
@@ -112,7 +113,8 @@ def _on_leg(
         back, policy = policy.back, policy.policy
     if not isinstance(policy, GridPolicy) or policy.layout.margin > 0:
         raise ValueError("exact must come from solve(problem, GridSolver(margin=0))")
-    if policy.layout.temperature > 1 or exact.diagnostics.get("diverged"):
+    unsettled = exact.diagnostics.get("mean_field_residual", 0.0) > SETTLED_NATS
+    if policy.layout.temperature > 1 or exact.diagnostics.get("diverged") or unsettled:
         raise ValueError(
             "the grid did not resolve this problem: solve it with more steps or a smaller "
             "GridSolver(spacing=...), and pass that as exact"

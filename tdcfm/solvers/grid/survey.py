@@ -9,6 +9,10 @@ import torch
 
 from tdcfm.geometry import OccupancyMap
 from tdcfm.geometry.shape import Union
+from tdcfm.interactions.base import Sum
+from tdcfm.interpolants import Scene
+from tdcfm.interpolants.sampler import COARSEST
+from tdcfm.interpolants.scouts import PAIRS, Scouts
 from tdcfm.marginals.empirical import MOST_ATOMS, Samples
 from tdcfm.problem import Problem
 from tdcfm.solvers.grid.domain import Domain, enclosure
@@ -68,6 +72,13 @@ def survey(problem: Problem, variance: float, before: Survey | None = None) -> S
     levels = np.linspace(0.001, 0.999, 200)
     gaps = np.subtract(*(end.quantiles(levels) for end in ends))
     length = float(np.linalg.norm(np.abs(gaps).max(0)))
+    if (ways := _detours(problem, ends)).size:
+        low, high = (
+            np.minimum(low, ways.min((0, 1)) - pad),
+            np.maximum(high, ways.max((0, 1)) + pad),
+        )
+        low, high = (corner.clip(*enclosure(problem)) for corner in (low, high))
+        length = max(length, float(np.abs(np.diff(ways, axis=0)).max()) * (len(ways) - 1))
     if problem.free_space.still.walls:
         clear = [backed_off(problem, end, math.sqrt(variance) / 3) for end in ends]
         low, high, way, half_width = _explore(problem, clear, low, high, pad)
@@ -86,6 +97,17 @@ def survey(problem: Problem, variance: float, before: Survey | None = None) -> S
         detail = finest_width(problem, ends[1], variance, length)
     berth = _berth(problem, ends[1])
     return Survey(low, high, pad, length, half_width, spreads, variance, ends, cell, detail, berth)
+
+
+def _detours(problem: Problem, ends: list[PointCloud]) -> Array:
+    """Paths (instants, k, d) that costs or a drift draw far from the straight way, walls aside."""
+    terms = [(1.0, each) for each in problem.soft_obstacles] + problem.fields.terms()
+    open_, instants = problem.changed(interaction=Sum.of(terms)), list(range(COARSEST + 1))
+    x0, x1 = (torch.from_numpy(end.points).to(problem.dtype) for end in ends)
+    x0, x1 = (x[torch.randint(len(x), (PAIRS,))].T for x in (x0, x1))
+    lines = x0.lerp(x1, torch.linspace(0, 1, len(instants)).to(x0)[:, None, None])
+    scouts = Scouts(Scene(open_, open_.clock(COARSEST), COARSEST), instants, lines)
+    return scouts.ways.mT.double().numpy()
 
 
 def _cells(problem: Problem) -> OccupancyMap | None:
