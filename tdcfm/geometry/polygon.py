@@ -61,7 +61,7 @@ class Outlined(Shape):
         edge = self.edges.numpy().take(self._index.nearest(points.numpy()), 0)
         sign = 1.0 - 2.0 * self._encloses(points).numpy()
         edge = torch.from_numpy(edge).reshape(*x.shape[:-1], 4)
-        across, up = offsets(*shaped.unbind(-1), edge)
+        across, up = offsets(shaped[..., 0], shaped[..., 1], edge)
         return across, up, torch.from_numpy(sign).reshape_as(up), edge
 
     @cached_property

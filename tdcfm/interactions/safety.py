@@ -88,7 +88,9 @@ class SafetyFilter:
             for factor in (0.5, 0.5, 0.5, 0.0):
                 end = wall.local(t + dt, x + velocity * dt)
                 blocked = wall.shape.touches(start, end)
-                if not (blocked.any() and (blocked := blocked & ~wall.shape.contains(start)).any()):
+                if blocked.any():
+                    blocked &= ~wall.shape.contains(start)
+                if not blocked.any():
                     break
                 with_wall = velocity - (end - start) / dt
                 velocity = torch.where(blocked[:, None], with_wall.lerp(velocity, factor), velocity)

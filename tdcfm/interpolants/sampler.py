@@ -39,12 +39,12 @@ class Sampler:
 
     def begin(self) -> None:
         """Make chains of the `first_paths`."""
-        first = torch.cat([chains.x for chains in self.parts], 2)
-        self.roughen([0, len(first) - 1])
-        noisy = torch.cat([chains.x for chains in self.parts], 2)
-        scouts = Scouts(self.scene, self.action.instants, first)
-        pieces = scouts.offered(noisy).tensor_split(len(self.parts), 2)
-        self.parts = [Chains(self.action, piece.contiguous()) for piece in pieces]
+        firsts = [chains.x for chains in self.parts]
+        self.roughen([0, len(self.action.dt)])
+        scouts = Scouts(self.scene, self.action.instants, torch.cat(firsts, 2))
+        for chains, first in zip(self.parts, firsts, strict=True):
+            chains.x = scouts.offered(first, chains.x)
+            chains.forget()
 
     def roughen(self, pins: list[int]) -> None:
         """Give straight pieces their noise and margins, before the crowd is read from them."""

@@ -36,7 +36,7 @@ class Scouts:
     def __init__(self, scene: Scene, instants: list[int], x: Tensor) -> None:
         terms = [(weight, term) for weight, term in scene.problem.terms if not term.uses_population]
         problem = scene.problem.changed(interaction=Sum.of(terms))
-        self.action, self.x = Action(replace(scene, problem=problem), instants, x), x
+        self.action = Action(replace(scene, problem=problem), instants, x)
         #: The ways (instants, d, k) that were found, and the nats (k,) that each saves.
         self.ways, self.gains = x[..., :0], x.new_empty(0)
         for farthest in FARTHEST if problem.is_brownian and not problem.uses_population else ():
@@ -45,11 +45,11 @@ class Scouts:
                     self.ways, self.gains = _scouted(self.action, x, farthest)
                 break
 
-    def offered(self, noisy: Tensor) -> Tensor:
-        """`noisy`, which are x with noise; but those that have a better way elsewhere take it."""
+    def offered(self, x: Tensor, noisy: Tensor) -> Tensor:
+        """Paths x with their noise; but those that have a better way elsewhere take it."""
         if len(self.gains):
             with suppress(*UNDEFINED):
-                ways, taken = _offered(self.action, self.x, self.ways, self.gains)
+                ways, taken = _chosen(self.action, x, self.ways, self.gains)
                 taken &= torch.rand_like(ways[0, 0]) > STAYING
                 if taken.float().mean() > FEWEST:
                     return _shaken(self.action, ways).where(taken, noisy)
@@ -88,18 +88,17 @@ def _scouted(action: Action, x: Tensor, farthest: float) -> tuple[Tensor, Tensor
     return ways[..., found], (least - cost)[found]
 
 
-def _offered(action: Action, x: Tensor, ways: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:
+def _chosen(action: Action, x: Tensor, ways: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:
     """The way that each path prefers, and whether (n,) that is a new one."""
     chosen, least = _descended(action, x)
-    share, ends = (action.elapsed / action.elapsed[-1])[:, None, None], x[[0, -1]]
-    moved = torch.zeros_like(least, dtype=torch.bool)
+    blocks, moved = action.blocks([0, len(x) - 1]), torch.zeros_like(least, dtype=torch.bool)
     for _ in range(OFFERS):
         way = ways[..., gains.softmax(0).multinomial(x.shape[2], replacement=True)]
-        way, cost = _descended(action, way + torch.lerp(*(ends - way[[0, -1]]), share))
+        way, cost = _descended(action, way + blocks.line(x - way))
         # Logistic noise makes the choice between two ways that of Boltzmann's law.
         taken = _apart(action, way, chosen) & (cost - least < torch.rand_like(cost).logit())
         chosen, least, moved = way.where(taken, chosen), cost.where(taken, least), moved | taken
-    chosen[[0, -1]] = ends
+    chosen[[0, -1]] = x[[0, -1]]
     return chosen, moved
 
 

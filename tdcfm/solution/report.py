@@ -208,7 +208,7 @@ def _judged(trial: Trial) -> tuple[Report, Verdict]:
         reasons=(*known.reasons, *verdict.faults()),
         control_cost=statistics.control_cost,
         running_cost=statistics.running_cost,
-        margin_cost=statistics.margin and statistics.margin.nats,
+        margin_cost=statistics.margin.nats if statistics.margin else None,
         arrived=verdict.arrived,
         touched=statistics.touched() if problem.walls else None,
         touched_noise_free=flow.touched() if problem.walls else None,

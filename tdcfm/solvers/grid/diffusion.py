@@ -40,7 +40,7 @@ class Diffusion:
             values -= shift
             values.clip(_BOTTOM, _TOP, out=values)
             values *= math.log2(math.e)
-            torch.from_numpy(values).exp2_()  # NumPy's exp of float64 can take five times as long
+            torch.from_numpy(values).exp2_()  # NumPy's exp of float64 can take four times as long
             smooth = _kernel(width, self.reach, len(read), len(write)) @ values
             np.log(smooth, out=smooth)
             smooth += shift
