@@ -52,6 +52,19 @@ def test_a_reversed_critic_with_a_mean_field_drift(tmp_path):
     torch.testing.assert_close(policy(torch.tensor(0.75), POINTS), expected, rtol=1e-3, atol=1e-3)
 
 
+def test_tracers_can_follow_a_small_polygon_within_a_function_of_ones_own():
+    triangle, x = Polygon([(0, 0), (4, 0), (0, 3)]), torch.tensor([[4.0, 3.0], [1.0, -2.0]])
+    slope = torch.func.grad(lambda x: triangle.distance(x).sum())(x)
+    torch.testing.assert_close(slope, torch.tensor([[0.6, 0.8], [0.0, -1.0]]))
+
+    class Mine(torch.nn.Module):
+        def forward(self, x):
+            return triangle.distance(x)
+
+    program = torch.export.export(Mine(), (torch.ones(2, 2),), strict=False).module()
+    assert program(x).tolist() == pytest.approx([2.4, 2.0])
+
+
 def assert_same_drift(drift, solution, times, x):
     same = [drift(torch.tensor(t), x).isclose(solution.drift(t, x), 2e-3, 2e-3) for t in times]
     # Midway between two walls, where the filter puts many a step, either may be the nearest.

@@ -14,6 +14,8 @@ from tdcfm.geometry.shape import Shape
 from tdcfm.support.checks import as_array, settle
 from tdcfm.support.gradients import needs_gradient
 
+_FEW_EDGES = 12  # up to here every edge is tried, in torch alone: tracers cannot follow the index
+
 
 class Outlined(Shape):
     """A planar shape that is bounded by line segments."""
@@ -57,12 +59,13 @@ class Outlined(Shape):
             raise ValueError(f"a planar shape takes points of shape (..., 2), not {tuple(x.shape)}")
         # Maps may lie far from their origin, where float32 would lose the offsets.
         shaped = x.to("cpu", torch.float64)
-        points = shaped.detach().reshape(-1, 2)
-        edge = self.edges.numpy().take(self._index.nearest(points.numpy()), 0)
-        sign = 1.0 - 2.0 * self._encloses(points).numpy()
-        edge = torch.from_numpy(edge).reshape(*x.shape[:-1], 4)
+        rows, inside = self._locate(shaped.detach().reshape(-1, 2))
+        edge = self.edges.index_select(0, rows).reshape(*x.shape[:-1], 4)
         across, up = offsets(shaped[..., 0], shaped[..., 1], edge)
-        return across, up, torch.from_numpy(sign).reshape_as(up), edge
+        return across, up, 1 - 2 * inside.reshape(x.shape[:-1]).double(), edge
+
+    def _locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.from_numpy(self._index.nearest(points.numpy())), self._encloses(points)
 
     @cached_property
     def _rounding(self) -> float:
@@ -119,6 +122,22 @@ class Polygon(Outlined):
 
         shapely.prepare(self.geometry)
         return torch.from_numpy(shapely.contains_xy(self.geometry, points.numpy()))
+
+    def _locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        if len(self.edges) > _FEW_EDGES:
+            return super()._locate(points)
+        x, y = points.T.contiguous()
+        least, rows = torch.full_like(x, torch.inf), torch.zeros_like(x, dtype=torch.long)
+        inside = torch.zeros_like(x, dtype=torch.bool)
+        for row, edge in enumerate(self.edges):
+            across, up = offsets(x, y, edge)
+            square = across * across + up * up
+            rows, least = torch.where(square < least, row, rows), torch.minimum(square, least)
+        for ring in (self.vertices, *self.holes):
+            for (x0, y0), (x1, y1) in zip(ring, ring.roll(-1, 0), strict=True):
+                leftward = ((x - x0) * (y1 - y0) - (y - y0) * (x1 - x0)) * (y1 - y0) < 0
+                inside = inside ^ (((y0 > y) != (y1 > y)) & leftward)
+        return rows, inside
 
 
 def _ring(vertices: Any, name: str) -> Tensor:
