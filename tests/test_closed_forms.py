@@ -78,14 +78,14 @@ def test_gaussian_bridges(case):
     exact = torch.distributions.Normal(mean[2], variance[2] ** 0.5)
     x = exact.sample((500, 1))
     assert (solution.log_density(0.5, x) - exact.log_prob(x[:, 0])).abs().mean() < 0.15
-    assert solution.report(n=1024).converged
+    assert solution.report(n=2048).converged
 
 
 def test_with_training_switched_off_the_answer_is_wrong_and_says_so():
     solution = tdcfm.solve(on_a_line(), tdcfm.FBSDESolver(**SMALL, learning_rate=1e-12))
     with pytest.raises(AssertionError):
         assert_matches(solution, tolerance=0.25)
-    assert not solution.report(n=1024).converged
+    assert not solution.report().converged
 
 
 @pytest.mark.parametrize(

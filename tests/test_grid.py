@@ -237,6 +237,13 @@ def test_distance_from_exact_refuses_the_answer_to_another_problem():
         tdcfm.distance_from_exact(*(replace(a, problem=hill) for hill in hills))
 
 
+def test_distance_from_exact_refuses_a_reference_that_has_not_settled():
+    solution = tdcfm.solve(Problem(gaussian([0]), gaussian([1])), GridSolver())
+    unsettled = replace(solution, diagnostics={"mean_field_residual": 1.3})
+    with pytest.raises(ValueError, match="did not resolve"):
+        tdcfm.distance_from_exact(solution, unsettled)
+
+
 def test_distance_from_exact_takes_the_answer_to_the_reversed_problem():
     problem = Problem(gaussian([0]), gaussian([2], 0.5), StateCost(lambda t, x: 3 * t * x[:, 0]))
     forth, back = (tdcfm.solve(each, GridSolver()) for each in (problem, problem.reversed()))

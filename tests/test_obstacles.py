@@ -32,7 +32,7 @@ def test_the_defaults_come_close_to_the_exact_bridge_through_the_neck():
     assert forward.hit_share < 0.01
     assert forward.log_density_error < 0.2 and forward.flow_sliced_w1 < 0.05
     assert {"FlowMatching", "IPF", "TD"} <= set(solution.history[-1])
-    assert solution.report(n=2048).converged
+    assert solution.report().converged
 
 
 def test_a_neck_stays_open_where_its_shape_understates_the_room():
@@ -77,7 +77,7 @@ def test_a_soft_obstacle_is_partly_crossed():
 def test_other_costs_against_the_grid_solver(interaction):
     solution = tdcfm.solve(across(interaction, steps=100), MODEST)
     assert tdcfm.distance_from_exact(solution, n=1000).kl < 1.0
-    assert solution.report(n=1024).converged
+    assert solution.report(n=2048).converged
 
 
 def test_a_signed_distance_in_five_dimensions():
@@ -128,7 +128,7 @@ def test_a_thin_wall_with_a_weight_is_not_jumped():
     x = solution.sample(2000, seed=0).x
     crossing = x[..., 0].abs().argmin(0)
     assert (x[crossing, torch.arange(2000), 1] > 3.5).double().mean() > 0.99
-    assert solution.report(n=2048).converged
+    assert solution.report().converged
 
 
 def test_a_tight_corner_does_not_make_agents_late():

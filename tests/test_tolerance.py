@@ -52,7 +52,7 @@ def test_an_easy_problem_with_a_hard_shape_stops_after_one_attempt(dim):
 
     solution.sample(500, seed=0, times=[1.0], observe=observe)
     assert sum(errors) / solution.steps < 0.05
-    assert len(gaps(solution)) == 1 and solution.report(n=2048).converged
+    assert len(gaps(solution)) == 1 and solution.report().converged
 
 
 def test_clusters_in_many_dimensions_are_joined_under_weak_noise():
