@@ -73,8 +73,9 @@ def survey(problem: Problem, variance: float, before: Survey | None = None) -> S
     gaps = np.subtract(*(end.quantiles(levels) for end in ends))
     length = float(np.linalg.norm(np.abs(gaps).max(0)))
     if (ways := _detours(problem, ends)).size:
-        low = np.minimum(low, ways.min((0, 1)) - pad).clip(*enclosure(problem))
-        high = np.maximum(high, ways.max((0, 1)) + pad).clip(*enclosure(problem))
+        outer = enclosure(problem)
+        low = np.minimum(low, ways.min((0, 1)) - pad).clip(*outer)
+        high = np.maximum(high, ways.max((0, 1)) + pad).clip(*outer)
         length = max(length, float(np.abs(np.diff(ways, axis=0)).max()) * (len(ways) - 1))
     if problem.free_space.still.walls:
         clear = [backed_off(problem, end, math.sqrt(variance) / 3) for end in ends]
